@@ -1,0 +1,1 @@
+"""Oarlock runs PaddlePaddle models from their own files, compiled to native code."""

@@ -1,0 +1,1 @@
+"""CPU kernels, written on the loop IR."""

@@ -1,0 +1,1 @@
+"""Tensors, places, allocators, scopes and symbolic integers."""

@@ -1,0 +1,29 @@
+"""The errors that a user can cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OarlockError(Exception):
+    """A file, an input or a request that Oarlock cannot serve. The message names the cause."""
+
+
+class ShapeError(OarlockError):
+    """Sizes that an op cannot work on."""
+
+
+class UnsupportedError(OarlockError):
+    """Something valid in Paddle that Oarlock does not implement."""
+
+
+def quoted(text: object, limit: int = 200) -> str:
+    """Foreign text made fit for a message: in quotes, cut short, with control characters escaped."""
+    text = str(text)
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or nothing when none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean {quoted(by_folded[near[0]])}?" if near else ""

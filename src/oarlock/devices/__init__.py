@@ -1,0 +1,1 @@
+"""CPU, CUDA and XPU memory behind the device interface."""

@@ -1,0 +1,1 @@
+"""The one program form that every model is imported into."""

@@ -1,0 +1,1 @@
+"""Models and operators, ready to run."""
