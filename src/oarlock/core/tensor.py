@@ -1,0 +1,331 @@
+"""The tensor: a dense, row-major description of an allocation."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from oarlock.core import dlpack
+from oarlock.core.allocator import Allocation, Allocator, default_allocator
+from oarlock.core.device import copy_memory, get_device
+from oarlock.core.dtypes import Array, DType, as_dtype
+from oarlock.core.errors import OarlockError, ShapeError, quoted
+from oarlock.core.metadata import Lod, LodLike, Shape, ShapeLike, as_layout, as_lod, as_shape, byte_size
+from oarlock.core.place import CPU, Place, as_place
+
+
+class Tensor:
+    """Make one with `tensor`, `empty` or `from_dlpack`, or put one on an allocation that you have."""
+
+    __slots__ = ("__weakref__", "_allocation", "_allocator", "_dtype", "_layout", "_lod", "_shape")
+
+    _allocation: Allocation
+    _allocator: Allocator | None
+    _dtype: DType
+    _layout: str
+    _lod: Lod
+    _shape: Shape
+
+    def __init__(self, allocation: Allocation, shape: ShapeLike, dtype: Any = "float32") -> None:
+        shape, dtype = as_shape(shape), as_dtype(dtype)
+        _check_fit(allocation, shape, dtype)
+        self._describe(allocation, shape, dtype, "NCHW", None)
+
+    def _describe(
+        self, allocation: Allocation, shape: Shape, dtype: DType, layout: str, allocator: Allocator | None
+    ) -> Self:
+        self._allocation, self._shape, self._dtype = allocation, shape, dtype
+        self._layout, self._allocator, self._lod = layout, allocator, ()
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def place(self) -> Place:
+        return self._allocation.place
+
+    @property
+    def layout(self) -> str:
+        """A label for what the axes mean. Setting it moves no element."""
+        return self._layout
+
+    @layout.setter
+    def layout(self, layout: str) -> None:
+        self._layout = as_layout(layout)
+
+    @property
+    def lod(self) -> list[list[int]]:
+        """A list of offsets per level, which cut the rows into sequences."""
+        return [list(level) for level in self._lod]
+
+    @lod.setter
+    def lod(self, lod: LodLike) -> None:
+        self._lod = as_lod(lod)
+
+    @property
+    def allocation(self) -> Allocation:
+        return self._allocation
+
+    @property
+    def data_ptr(self) -> int:
+        return self._allocation.address
+
+    @property
+    def readonly(self) -> bool:
+        return self._allocation.readonly
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self._shape) * self._dtype.itemsize
+
+    def numpy(self) -> Array:
+        """A view where the host can read the memory, and a copy otherwise."""
+        allocation = self._allocation
+        if not get_device(allocation.place).host_accessible:
+            return self.to(CPU).numpy()
+        return np.ndarray(self._shape, self._dtype, np.asarray(allocation))
+
+    def to(self, place: str) -> "Tensor":
+        """This tensor if it is on `place`, or else a copy there."""
+        return self if as_place(place) == self.place else tensor(self, place)
+
+    def shares_buffer_with(self, other: object) -> bool:
+        mine, theirs = self._allocation, as_tensor(other)._allocation
+        return mine is theirs or (
+            mine.place == theirs.place
+            and mine.address < theirs.address + theirs.nbytes
+            and theirs.address < mine.address + mine.nbytes
+        )
+
+    def resize(self, shape: ShapeLike) -> Self:
+        """Change the shape, keeping the leading elements, and the allocation too when it is large enough."""
+        before, nbytes = self._allocation, self.nbytes
+        reserve(self, as_shape(shape), self._dtype, self.place)
+        copy_memory(self.data_ptr, self.place, before.address, before.place, nbytes)
+        return self
+
+    def copy_from(self, other: object) -> Self:
+        """Take the elements, shape, dtype, layout and LoD of `other`, which may be on any place."""
+        source = as_tensor(other)
+        check_writable(self)
+        reserve(self, source._shape, source._dtype, self.place)
+        copy_memory(self.data_ptr, self.place, source.data_ptr, source.place, source.nbytes)
+        self._layout, self._lod = source._layout, source._lod
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and not get_device(self.place).host_accessible:
+            raise ValueError(f"A tensor on {self.place} cannot become a NumPy array without a copy")
+        return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self.place)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        place = self.place
+        if dl_device is not None and (dl_device[0], dl_device[1] or 0) != self.__dlpack_device__():
+            place = dlpack.place_of(*dl_device)
+            if copy is False:
+                raise BufferError(f"A tensor on {self.place} cannot be exported to {place} without a copy")
+        exported = tensor(self, place) if copy or place != self.place else self
+        versioned = max_version is not None and max_version[0] >= 1
+        if exported.readonly and not versioned:
+            raise BufferError("A legacy DLPack capsule cannot be marked read-only; pass max_version or copy")
+        get_device(place).hand_over(stream)
+        return dlpack.make_capsule(
+            exported._allocation, self._shape, self._dtype, versioned, exported is not self
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self.numpy(), str(self.place), self.lod, None, self._layout)
+
+    def __repr__(self) -> str:
+        fields = f"shape={self._shape}, dtype={self._dtype}, place={self.place}"
+        if self._layout != "NCHW":
+            fields += f", layout={self._layout}"
+        if self._lod:
+            levels = (
+                np.array2string(
+                    np.array(level, np.uint64), separator=", ", threshold=16, formatter={"int": str}
+                )
+                for level in self._lod
+            )
+            fields += f", lod=[{', '.join(levels)}]"
+        if self.readonly:
+            fields += ", readonly"
+        values = np.array2string(self.numpy(), separator=", ", threshold=64, prefix=" " * len("Tensor("))
+        return f"Tensor({fields},\n       {values})"
+
+
+def empty(
+    shape: ShapeLike,
+    dtype: Any = "float32",
+    place: str = "cpu",
+    layout: str = "NCHW",
+    allocator: Allocator | None = None,
+) -> Tensor:
+    """A tensor whose elements are not set."""
+    shape, dtype, layout = as_shape(shape), as_dtype(dtype), as_layout(layout)
+    allocation = _allocate(byte_size(shape, dtype), dtype, as_place(place), allocator)
+    return Tensor.__new__(Tensor)._describe(allocation, shape, dtype, layout, allocator)
+
+
+def tensor(
+    data: object,
+    place: str = "cpu",
+    lod: LodLike = None,
+    dtype: Any = None,
+    layout: str | None = None,
+    allocator: Allocator | None = None,
+) -> Tensor:
+    """A copy of `data` on `place`. `data` is a tensor, a NumPy or DLPack array, a number or nested lists."""
+    source = as_tensor(data)
+    layout, lod = layout or source.layout, source._lod if lod is None else lod
+    if dtype is not None:
+        source = as_tensor(source.numpy().astype(as_dtype(dtype), copy=False))
+    result = empty(source.shape, source.dtype, place, allocator=allocator).copy_from(source)
+    result.layout, result.lod = layout, lod
+    return result
+
+
+def as_tensor(data: object) -> Tensor:
+    """`data` as a tensor: itself, a view of its memory where that is dense and aligned, or else a copy."""
+    if isinstance(data, Tensor):
+        return data
+    if not isinstance(data, np.ndarray):
+        if dlpack.is_source(data):
+            return from_dlpack(data)
+        try:
+            array = np.asarray(data)
+        except (ValueError, TypeError) as error:
+            raise OarlockError(f"This {type(data).__name__} is not an array of numbers: {error}") from None
+        if array.dtype.kind in "OSU":
+            raise OarlockError(f"Expected a tensor or an array of numbers, not {quoted(repr(data), 60)}")
+        data = array
+    dtype, flags = as_dtype(data.dtype), data.flags
+    nbytes = byte_size(data.shape, dtype)
+    if nbytes and flags.c_contiguous and flags.aligned and data.dtype.isnative:
+        allocation = Allocation(data.ctypes.data, nbytes, CPU, readonly=not flags.writeable, owner=data)
+        return Tensor.__new__(Tensor)._describe(allocation, data.shape, dtype, "NCHW", None)
+    dense = empty(data.shape, dtype)
+    dense.numpy()[...] = data
+    return dense
+
+
+def from_dlpack(source: object, *, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of any DLPack array or capsule.
+
+    Elements that are not dense, row-major and aligned are copied; with `copy=False` that is a `BufferError`.
+    """
+    if isinstance(source, Tensor):
+        if copy:
+            return tensor(source, source.place)
+        alias = Tensor.__new__(Tensor)._describe(
+            source.allocation, source.shape, source.dtype, source.layout, None
+        )
+        alias._lod = source._lod
+        return alias
+    if isinstance(source, np.ndarray):  # NumPy's own export refuses bfloat16, fp8 and swapped bytes
+        result = as_tensor(source)
+        shared = result.data_ptr == source.ctypes.data
+    elif dlpack.is_source(source):
+        borrowed = dlpack.borrow(source, copy)
+        result = _from_borrowed(borrowed)
+        shared = result.allocation is borrowed.allocation
+    else:
+        raise OarlockError(f"Expected a DLPack array or capsule, not a {type(source).__name__}")
+    if copy is False and result.size and not shared:
+        raise BufferError("The array is not dense, row-major and aligned, so it needs a copy, but copy=False")
+    return tensor(result, result.place) if copy and shared else result
+
+
+def _from_borrowed(borrowed: dlpack.Borrowed) -> Tensor:
+    allocation, shape, dtype = borrowed.allocation, borrowed.shape, borrowed.dtype
+    if allocation is None:
+        return empty(shape, dtype, borrowed.place)
+    if borrowed.is_dense and allocation.address % dtype.alignment == 0:
+        return Tensor(allocation, shape, dtype)
+    span = Tensor(allocation, allocation.nbytes, "uint8").numpy()
+    strides = [
+        stride * dtype.itemsize * (size > 1) for size, stride in zip(shape, borrowed.strides, strict=True)
+    ]
+    return as_tensor(np.ndarray(shape, dtype, span, borrowed.first, strides)).to(borrowed.place)
+
+
+def reserve(
+    target: Tensor, shape: Shape, dtype: DType, place: Place, allocator: Allocator | None = None
+) -> None:
+    """Give `target` a new description, and new memory only if its own is too small or on another place."""
+    nbytes, allocation = byte_size(shape, dtype), target._allocation
+    if allocation.place != place or allocation.nbytes < nbytes or allocation.address % dtype.alignment:
+        allocator = (target._allocator if allocation.place == place else None) or allocator
+        target._allocation, target._allocator = _allocate(nbytes, dtype, place, allocator), allocator
+    target._shape, target._dtype = shape, dtype
+
+
+def share_allocation(target: Tensor, source: Tensor, shape: Shape) -> None:
+    """Put `target` on the allocation of `source`, with its dtype and the given shape."""
+    _check_fit(source.allocation, shape, source.dtype)
+    target._allocation, target._allocator = source._allocation, source._allocator
+    target._shape, target._dtype = shape, source._dtype
+
+
+def check_writable(target: Tensor, what: str = "The tensor") -> None:
+    if target.readonly:
+        raise OarlockError(f"{what} is read-only, as it borrows read-only memory; `ol.tensor` makes a copy")
+
+
+def _check_fit(allocation: Allocation, shape: Shape, dtype: DType) -> None:
+    if not isinstance(allocation, Allocation):
+        raise OarlockError(
+            f"Expected an Allocation, not a {type(allocation).__name__}; `ol.tensor` makes a tensor from data"
+        )
+    nbytes = byte_size(shape, dtype)
+    if nbytes > allocation.nbytes:
+        raise ShapeError(
+            f"A {dtype} tensor of shape {list(shape)} needs {nbytes} bytes, "
+            f"but the allocation has {allocation.nbytes}"
+        )
+    if allocation.address % dtype.alignment:
+        raise OarlockError(f"{allocation} is not aligned to {dtype.alignment} bytes, as {dtype} needs")
+
+
+def _allocate(nbytes: int, dtype: DType, place: Place, allocator: Allocator | None) -> Allocation:
+    if allocator is None:
+        return default_allocator(place).allocate(nbytes)
+    if not isinstance(allocator, Allocator):
+        raise OarlockError(f"Expected an instance of a subclass of Allocator, not {quoted(allocator)}")
+    allocation = allocator.allocate(max(nbytes, 1))
+    if (
+        not isinstance(allocation, Allocation)
+        or allocation.place != place
+        or allocation.nbytes < nbytes
+        or allocation.address % dtype.alignment
+        or allocation.readonly
+    ):
+        raise OarlockError(
+            f"{type(allocator).__name__}.allocate returned {quoted(allocation)}; expected a writable "
+            f"Allocation of at least {nbytes} bytes on {place}, aligned to {dtype.alignment}"
+        )
+    return allocation

@@ -1,0 +1,85 @@
+"""Host memory, and how many threads the host can really run."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.device import Device, Direction
+from oarlock.core.dtypes import Array
+from oarlock.core.place import Place
+
+
+class CpuDevice(Device):
+    host_accessible = True
+    dlpack_code = 1
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self._blocks: dict[int, Array] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        block = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages, which fill much faster
+        address: int = -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT
+        self._blocks[address] = block
+        return address
+
+    def free(self, address: int) -> None:
+        del self._blocks[address]
+
+    def copy(self, target: int, source: int, nbytes: int, direction: Direction) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def synchronize(self) -> None:
+        """Work on the host is done when its call returns."""
+
+
+def default_threads(root: Path = Path("/")) -> int:
+    """The least of the physical cores that this process may run on and its cgroups' CPU quotas.
+
+    A quota is rounded down, since threads that spin past it get the whole process throttled.
+    """
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = {
+        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in allowed
+    }
+    return max(1, min([len(cores), *_quotas(root)]))
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    for group in _cgroup_folders(root):
+        limit = _read(group / "cpu.max").split() or [
+            _read(group / "cpu.cfs_quota_us"),
+            _read(group / "cpu.cfs_period_us"),
+        ]
+        if len(limit) == 2 and all(map(str.isdecimal, limit)) and int(limit[1]):  # no limit is "max" or -1
+            yield int(limit[0]) // int(limit[1])
+
+
+def _cgroup_folders(root: Path) -> Iterator[Path]:
+    """The folder of this process's CPU cgroup and of each one above it, for cgroups v1 and v2."""
+    groups = {}
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        mount, _, filesystem = (part.split() for part in line.partition(" - "))
+        if len(mount) < 5 or not filesystem or filesystem[0] not in groups:
+            continue
+        # In a container the mount starts part of the way down the hierarchy.
+        path, mounted = groups[filesystem[0]], mount[3]
+        below = path.relative_to(mounted) if path.is_relative_to(mounted) else PurePosixPath()
+        for folder in (below, *below.parents):
+            yield root / mount[4].lstrip("/") / folder
+
+
+def _read(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes()).strip()
+    except OSError:
+        return ""
