@@ -1,1 +1,73 @@
 """Oarlock runs PaddlePaddle models from their own files, compiled to native code."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from oarlock.core.allocator import Allocation, Allocator, default_allocator
+from oarlock.core.device import Device, Direction, synchronize
+from oarlock.core.errors import OarlockError
+from oarlock.core.place import Place
+from oarlock.core.scope import Scope
+from oarlock.core.tensor import Tensor, empty, from_dlpack, tensor
+from oarlock.core.tensor_stream import load_tensor, load_tensors, save_tensor, save_tensors
+
+if TYPE_CHECKING:
+    from oarlock import kernels, te
+    from oarlock.formats.checkpoint import load_checkpoint, save_checkpoint
+    from oarlock.kernels.context import Context
+    from oarlock.runtime.model import Model, load
+    from oarlock.runtime.operator import create_op
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Allocation",
+    "Allocator",
+    "Context",
+    "Device",
+    "Direction",
+    "Model",
+    "OarlockError",
+    "Place",
+    "Scope",
+    "Tensor",
+    "create_op",
+    "default_allocator",
+    "empty",
+    "from_dlpack",
+    "kernels",
+    "load",
+    "load_checkpoint",
+    "load_tensor",
+    "load_tensors",
+    "save_checkpoint",
+    "save_tensor",
+    "save_tensors",
+    "synchronize",
+    "te",
+    "tensor",
+]
+
+# These bring in the ops or the compiler, so they are imported on first use.
+_LATE_MODULES = ("kernels", "te")
+_LATE_NAMES = {
+    "Context": "kernels.context",
+    "Model": "runtime.model",
+    "create_op": "runtime.operator",
+    "load": "runtime.model",
+    "load_checkpoint": "formats.checkpoint",
+    "save_checkpoint": "formats.checkpoint",
+}
+
+if not TYPE_CHECKING:  # a type checker would take it to allow any name
+
+    def __getattr__(name):
+        if name in _LATE_MODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _LATE_NAMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_LATE_NAMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

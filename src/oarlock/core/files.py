@@ -52,7 +52,7 @@ def label_of(source: Source) -> str:
 
 @contextmanager
 def open_source(source: Source) -> Iterator[tuple[io.BufferedIOBase, int]]:
-    """A path or bytes, open for reading, and its size. An `OarlockError` from within gains the file's name."""
+    """A path or bytes, open for reading, and its size. Errors from within gain the file's name."""
     try:
         if isinstance(source, bytes | bytearray | memoryview):
             content = bytes(source)

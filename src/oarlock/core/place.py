@@ -30,9 +30,8 @@ def device_class_path(kind: str) -> str:
     }
     if kind not in installed:
         kinds = [*_BUILT_IN_DEVICES, *installed]
-        raise OarlockError(
-            f"There is no device called {quoted(kind)}; there are {', '.join(kinds)}.{suggestion(kind, kinds)}"
-        )
+        advice = suggestion(kind, kinds)
+        raise OarlockError(f"There is no device called {quoted(kind)}; there are {', '.join(kinds)}.{advice}")
     return installed[kind]
 
 

@@ -115,7 +115,8 @@ class StreamReader:
     def _require(self, nbytes: int, what: str) -> None:
         if nbytes > self.remaining:
             raise OarlockError(
-                f"it is cut short (truncated): {what} needs {nbytes:,} more bytes, but {self.remaining:,} are left"
+                f"it is cut short (truncated): {what} needs {nbytes:,} more bytes, "
+                f"but {self.remaining:,} are left"
             )
 
     def _damaged(self, cause: str) -> OarlockError:
