@@ -1,0 +1,54 @@
+"""float32 exp, erf and tanh from plain arithmetic, so that they vectorise. Each keeps NaN.
+
+Vectors and scalars share them, so a loop's tail agrees with its body. Relative error is under 4e-7.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from oarlock.compiler.expr import Expr, as_expr
+from oarlock.compiler.maths import clamp, reinterpret
+
+_EXP = (1.0, 0.999999702, 0.499991506, 0.166676357, 0.0418979302, 0.00829031412)
+_LOG2_E, _LN_2_HIGH, _LN_2_LOW = 1.44269504, 0.693359375, -2.12194440e-4
+_ROUNDER = 1.5 * 2**23 + 126  # adding this leaves round(x) + 126 in the low bits
+
+# Minimax fits of f(x) / x, as a ratio of polynomials in x * x, up to where f rounds to 1.
+_ERF_OVER = (1.12837915, 0.190594673, 0.0527694237, 0.00377259052, 0.000284844626, 2.04602286e-06)
+_ERF_UNDER = (1.0, 0.502242861, 0.114183105, 0.0149832787, 0.00116386791, 3.80477846e-05)
+_TANH_OVER = (0.999999979, 0.13381027, 0.00349558971, 2.06091068e-05, 1.33546921e-08)
+_TANH_UNDER = (1.0, 0.467143426, 0.0258769883, 0.000328563734, 7.77657153e-07)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    result = as_expr(coefficients[-1], x.type)
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def _exp(x: Expr) -> Expr:
+    """2 * exp(r) * 2^(n - 1), with x = n ln 2 + r. At the clamps the power is 0 and infinity."""
+    x = clamp(x, -87.5, 89.5)
+    shifted = x * _LOG2_E + _ROUNDER
+    n = shifted - _ROUNDER
+    r = x - n * _LN_2_HIGH - n * _LN_2_LOW
+    power = reinterpret(reinterpret(shifted, "int32") << 23, "float32")
+    return _polynomial(r, [2 * coefficient for coefficient in _EXP]) * power
+
+
+def _saturating(limit: float, over: Sequence[float], under: Sequence[float]) -> Callable[[Expr], Expr]:
+    def function(x: Expr) -> Expr:
+        x = clamp(x, -limit, limit)
+        square = x * x
+        return clamp(x * _polynomial(square, over) / _polynomial(square, under), -1, 1)
+
+    return function
+
+
+APPROXIMATIONS = {
+    "exp": _exp,
+    "erf": _saturating(4.0, _ERF_OVER, _ERF_UNDER),
+    "tanh": _saturating(9.1, _TANH_OVER, _TANH_UNDER),
+}

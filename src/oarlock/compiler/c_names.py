@@ -1,0 +1,56 @@
+"""Turns anybody's names and text into C identifiers and string literals."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.expr import Var
+from oarlock.core.symbolic import Sym
+
+_RESERVED = frozenset(
+    """alignas alignof asm auto bool break case char const constexpr continue default do double else enum
+    extern false float for goto if inline int long nullptr register restrict return short signed sizeof static
+    static_assert struct switch thread_local true typedef typeof union unsigned void volatile while
+    i386 linux unix main context closure worker""".split()  # noqa: SIM905
+)
+# Our own prefix, and what <stdint.h> may define.
+_RESERVED_PATTERN = re.compile(r"ol_|OARLOCK_|\d|.*_t$|[A-Z_0-9]+_(MIN|MAX|C|WIDTH)$")
+
+
+def identifier(name: str) -> str:
+    safe = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:60] or "v"
+    if _RESERVED_PATTERN.match(safe):
+        return f"v_{safe}_"
+    return f"{safe}_" if safe in _RESERVED else safe
+
+
+def string_literal(text: str) -> str:
+    plain = re.compile(rb"[A-Za-z0-9 .,:_()\[\]'-]")
+    pieces = (bytes([byte]) for byte in text.encode(errors="replace"))
+    return '"' + "".join(p.decode() if plain.match(p) else f"\\{p[0]:03o}" for p in pieces) + '"'
+
+
+class Names:
+    """The identifiers of one function, each distinct."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.sizes: dict[Sym, str] = {}
+        self._names: dict[int, str] = {}
+        self._counts: dict[str, int] = dict.fromkeys(taken, 1)
+
+    def fresh(self, wish: str) -> str:
+        name = stem = identifier(wish)
+        while name in self._counts:
+            self._counts[stem] += 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._counts[name] = 1
+        return name
+
+    def declare(self, thing: Buffer | Var) -> str:
+        name = self._names[id(thing)] = self.fresh(thing.name)
+        return name
+
+    def __getitem__(self, thing: Buffer | Var) -> str:
+        return self._names[id(thing)]

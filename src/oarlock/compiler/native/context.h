@@ -1,0 +1,41 @@
+#ifndef OARLOCK_CONTEXT_H
+#define OARLOCK_CONTEXT_H
+#include <stdint.h>
+
+typedef struct ol_context ol_context;
+
+/* Runs the iterations [begin, end) of a parallel loop on the thread numbered `worker`. */
+typedef void (*ol_task)(ol_context *context, const void *closure, int64_t begin, int64_t end, int64_t worker);
+
+/* What one call of generated code needs from its caller, and where it reports a fault. */
+struct ol_context {
+  void (*parallel)(ol_context *context, ol_task task, const void *closure, int64_t count); /* null: serial */
+  int64_t threads;
+  int (*interrupted)(void); /* may be null */
+  int64_t turns;            /* of loops that depend on data; paces `interrupted` */
+  const char *fault;        /* null, or what `index` was meant to select */
+  int64_t index, extent;
+};
+
+static inline void ol_run_parallel(ol_context *context, ol_task task, const void *closure, int64_t count) {
+  if (count > 1 && context->threads > 1 && context->parallel) {
+    context->parallel(context, task, closure, count);
+  } else if (count > 0) {
+    task(context, closure, 0, count, 0);
+  }
+}
+
+static inline int64_t ol_checked_index(ol_context *context, int64_t index, int64_t extent, const char *what) {
+  if (__builtin_expect(index >= 0 && index < extent, 1)) return index;
+  const char *none = 0;
+  if (__atomic_compare_exchange_n(&context->fault, &none, what, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    context->index = index;
+    context->extent = extent;
+  }
+  return 0;
+}
+
+static inline int ol_is_interrupted(ol_context *context) {
+  return (++context->turns & 1023) == 0 && context->interrupted && context->interrupted();
+}
+#endif

@@ -1,0 +1,80 @@
+"""What every op is: a frozen dataclass of attributes, with a type rule and a NumPy reference."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from oarlock.core.symbolic import Dim, Sym, substitute
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    """Attributes are hashable and normalised; sizes among them may be symbolic. Tensors are inputs."""
+
+    name: ClassVar[str]
+
+    def infer(self, *types: Any, **_: Any) -> Any:
+        """The output's `TensorType`, or a tuple of them. Rejects whatever a kernel could not survive."""
+        raise NotImplementedError
+
+    def reference(self, *arrays: Any, **_: Any) -> Any:
+        """The output array, or a tuple of them. Sizes in attributes are bound by now; inputs are read-only."""
+        raise NotImplementedError
+
+    def fold_dims(self, *arrays: Any, **_: Any) -> Any:
+        """The same as `reference`, on object arrays of symbolic integers; None if the op cannot do that."""
+        return None
+
+    def flops(self, *types: Any, **_: Any) -> Dim:
+        """Multiplications plus additions, for ops where they dominate."""
+        return 0
+
+    def symbols(self) -> frozenset[str]:
+        """The symbols in the attributes."""
+        return frozenset().union(*(dim.symbols for dim in _syms(self)))
+
+    def bind(self, sizes: Mapping[str, Dim]) -> Self:
+        """This op with the given symbols replaced in its attributes."""
+        bound: Self = _substituted(self, sizes)
+        return bound
+
+
+OPS: dict[str, type[Op]] = {}
+OpClass = TypeVar("OpClass", bound=type[Op])
+
+
+@dataclass_transform(frozen_default=True)
+def op(name: str) -> Callable[[OpClass], OpClass]:
+    """Register an op class under `name`, and make it a frozen dataclass."""
+
+    def register(cls: OpClass) -> OpClass:
+        cls.name = name
+        OPS[name] = cls
+        dataclasses.dataclass(frozen=True)(cls)
+        return cls
+
+    return register
+
+
+def _syms(value: object) -> Iterator[Sym]:
+    if isinstance(value, Sym):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _syms(item)
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from _syms(getattr(value, field.name))
+
+
+def _substituted(value: Any, sizes: Mapping[str, Dim]) -> Any:
+    if next(_syms(value), None) is None:
+        return value
+    if isinstance(value, Sym):
+        return substitute(value, sizes)
+    if isinstance(value, tuple):
+        return tuple(_substituted(item, sizes) for item in value)
+    fields = {f.name: _substituted(getattr(value, f.name), sizes) for f in dataclasses.fields(value)}
+    return dataclasses.replace(value, **fields)

@@ -1,0 +1,1 @@
+"""The op set: a module per family. Each op keeps its type rule, reference and computation together."""

@@ -1,0 +1,170 @@
+"""Appends nodes to a block, inferring their types and folding sizes as it goes.
+
+Exported graphs compute shapes with tensors (`shape -> slice -> concat -> reshape`). Such small values never
+become nodes: they stay constants or `Dims`, so that the op which uses them gets a symbolic attribute.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import limits
+from oarlock.core.errors import ShapeError
+from oarlock.core.symbolic import Dim, Shape, Sym, bounds
+from oarlock.graph.graph import Block, Node, Value
+from oarlock.graph.guards import Inference
+from oarlock.graph.op import Op
+from oarlock.graph.types import Array, ArrayType, TensorType
+from oarlock.ops.base import Reindex
+from oarlock.ops.dims import Dims, ReadDims, is_integer
+from oarlock.ops.movement import Expand, Reshape, Transpose
+
+MAX_SETTING_SIZE = 64  # elements of a tensor that may hold sizes, axes or the like
+
+
+class Builder:
+    """`fold_limit` is the most elements of a constant that is computed right away."""
+
+    def __init__(self, fold_limit: int = MAX_SETTING_SIZE) -> None:
+        self.block = Block()
+        self.origin = ""
+        self.fold_limit = fold_limit
+        self.inference = Inference()
+
+    def parameter(self, type: TensorType, name: str = "") -> Value:
+        self.block.parameters.append(value := Value(type, name))
+        return value
+
+    def constant(self, data: Any, dtype: Any = None, name: str = "") -> Value:
+        array = np.asarray(data, dtype).view()
+        array.flags.writeable = False
+        return Value(TensorType.of(array), name, constant=array)
+
+    def dims(
+        self, values: Iterable[Dim], dtype: Any = np.int64, shape: tuple[int, ...] | None = None
+    ) -> Value:
+        """A tensor of these sizes; a vector unless `shape` says otherwise."""
+        values = tuple(v if isinstance(v, Sym) else int(v) for v in values)
+        dims = Dims(values, TensorType((len(values),) if shape is None else shape, np.dtype(dtype)))
+        if not dims.symbols():
+            return self.constant(dims.reference())
+        return self.node(dims, (), [dims.type])[0]
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        """Apply an op that has one output."""
+        (output,) = self.add_many(op, *inputs)
+        return output
+
+    def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        with self.inference.active():
+            types = as_tuple(op.infer(*(value.type for value in inputs)))
+        for type in types:
+            check_limits(type)
+        return self._fold(op, inputs, types) or self.node(op, inputs, types)
+
+    def node(
+        self, op: Op, inputs: Sequence[Value], types: Iterable[TensorType], blocks: Sequence[Block] = ()
+    ) -> tuple[Value, ...]:
+        """Append a node as it is, with these output types."""
+        node = Node(op, tuple(inputs), blocks=tuple(blocks), origin=self.origin)
+        node.outputs = tuple(Value(type, producer=node) for type in types)
+        self.block.nodes.append(node)
+        return node.outputs
+
+    def finish(self, results: Iterable[Value]) -> Block:
+        self.block.results = list(results)
+        self.block.guards = list(self.inference.guards)
+        return self.block
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Build an inner block, to be taken with `finish` before the `with` ends."""
+        outer = self.block, self.inference
+        self.block, self.inference = Block(), Inference(counter=self.inference.counter)
+        try:
+            yield
+        finally:
+            self.block, self.inference = outer
+
+    def read_dims(self, value: Value) -> Shape:
+        """The elements of an integer tensor as sizes. Those that depend on data are read at run time."""
+        known = known_dims(value)
+        if known is not None:
+            return tuple(known.flat)
+        count = value.type.size
+        if isinstance(count, Sym) or count > MAX_SETTING_SIZE:
+            raise ShapeError(f"a list of sizes must have a small, fixed length, but is {value.type}")
+        with self.inference.active():
+            read, dims = ReadDims.with_symbols(count)
+        self.add_many(read, value)
+        return dims
+
+    def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
+        shape = tuple(shape)
+        return x if shape == x.shape else self.add(Reshape(shape), x)
+
+    def transpose(self, x: Value, order: Iterable[int]) -> Value:
+        order = tuple(order)
+        return x if order == tuple(range(x.rank)) else self.add(Transpose(order), x)
+
+    def expand(self, x: Value, shape: Iterable[Dim]) -> Value:
+        shape = tuple(shape)
+        return x if shape == x.shape else self.add(Expand(shape), x)
+
+    def channels_last(self, x: Value) -> Value:
+        return self.transpose(x, (0, *range(2, x.rank), 1))
+
+    def channels_first(self, x: Value) -> Value:
+        return self.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+    def _fold(self, op: Op, inputs: Sequence[Value], types: tuple[TensorType, ...]) -> tuple[Value, ...]:
+        sizes = [type.size for type in types]
+        if (
+            not types
+            or any(isinstance(t, ArrayType) for t in types)
+            or any(isinstance(n, Sym) for n in sizes)
+        ):
+            return ()
+        largest = max(bounds(size)[1] for size in sizes)
+        is_free = isinstance(op, Reindex) and largest <= bounds(inputs[0].type.size)[1]
+        if (largest <= self.fold_limit or is_free) and all(value.constant is not None for value in inputs):
+            if op.symbols():
+                return ()
+            with np.errstate(all="ignore"):
+                arrays = as_tuple(op.reference(*(value.constant for value in inputs)))
+            return tuple(self.constant(a, t.dtype) for a, t in zip(arrays, types, strict=True))
+        if largest > MAX_SETTING_SIZE or len(types) > 1 or not is_integer(types[0].dtype):
+            return ()
+        known = [known_dims(value) for value in inputs]
+        folded = None if any(array is None for array in known) else op.fold_dims(*known)
+        if folded is None:
+            return ()
+        folded = np.asarray(folded, object)
+        return (self.dims(folded.flat, types[0].dtype, folded.shape),)
+
+
+def known_dims(value: Value) -> Array | None:
+    """The elements of a small integer tensor as an object array of sizes, if they do not depend on data."""
+    if value.producer is not None and isinstance(dims := value.producer.op, Dims):
+        array = np.empty(len(dims.values), object)
+        array[:] = dims.values
+        return array.reshape(value.shape)  # type: ignore[arg-type]
+    if value.constant is not None and is_integer(value.dtype) and value.constant.size <= MAX_SETTING_SIZE:
+        return value.constant.astype(object)
+    return None
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """What `infer`, `reference` or `compute` returned, as one item per output."""
+    return result if isinstance(result, tuple) else (result,)
+
+
+def check_limits(type: TensorType) -> None:
+    if type.rank > limits.MAX_RANK:
+        raise ShapeError(f"a tensor of rank {type.rank} is over the limit of {limits.MAX_RANK}")
+    if bounds(type.size)[0] * type.dtype.itemsize > limits.MAX_TENSOR_BYTES:
+        raise ShapeError(f"{type} is over the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB for one tensor")

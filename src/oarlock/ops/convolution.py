@@ -1,0 +1,129 @@
+"""Two-dimensional convolutions. Images are channels-last here; the importer transposes around them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oarlock.core.symbolic import Dim, bounds, product
+from oarlock.graph.guards import require, require_at_least, require_equal
+from oarlock.graph.op import Op, op
+from oarlock.graph.types import Array, TensorType
+from oarlock.ops.base import require_rank, same_dtype
+from oarlock.ops.movement import bound
+
+Pair = tuple[int, int]
+Padding = tuple[tuple[Dim, Dim], tuple[Dim, Dim]]  # (top, bottom), (left, right)
+_AXES = ("height", "width")
+
+
+class _Convolution(Op):
+    strides: Pair
+    padding: Padding
+    dilations: Pair
+    groups: int
+
+    def _check(self, x: TensorType, weight: TensorType) -> None:
+        require_rank(x, 4, "the input")
+        require_rank(weight, 4, "the filter")
+        same_dtype([x, weight])
+        require(
+            min(*self.strides, *self.dilations, self.groups) > 0, "strides, dilations and groups must be > 0"
+        )
+        require_equal(weight.shape[0] % self.groups, 0, "the filters left over by the groups and zero")
+        for size in weight.shape:
+            require_at_least(size, 1, "each size of the filter")
+        for size in (*self.padding[0], *self.padding[1]):
+            require_at_least(size, 0, "the padding")
+
+    def _reach(self, weight: TensorType, axis: int) -> Dim:
+        return (weight.shape[2 + axis] - 1) * self.dilations[axis] + 1
+
+    def _taps(self, weight: Array, height: int, width: int) -> Iterator[tuple[Array, tuple[slice, ...]]]:
+        """Each tap's weights as [groups, a, b], and the `height` by `width` pixels that it meets."""
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        for ky, kx in np.ndindex(weight.shape[2:]):
+            corner = (ky * self.dilations[0], kx * self.dilations[1])
+            pixels = zip(corner, (height, width), self.strides, strict=True)
+            yield grouped[..., ky, kx], (slice(None), *(slice(at, at + n * s, s) for at, n, s in pixels))
+
+    def _mix(self, pixels: Array, matrices: Array) -> Array:
+        """Multiply each group of channels by its [in, out] matrix."""
+        groups, inputs, outputs = matrices.shape
+        if inputs == outputs == 1:
+            return np.multiply(pixels, matrices.reshape(groups))  # type: ignore[no-any-return]
+        rows = pixels.reshape(-1, groups, inputs).transpose(1, 0, 2)
+        mixed: Array = (rows @ np.ascontiguousarray(matrices)).transpose(1, 0, 2)
+        return mixed.reshape(*pixels.shape[:3], groups * outputs)
+
+
+@op("conv2d")
+class Conv2d(_Convolution):
+    """x [N, H, W, C] and weight [O, C / groups, kh, kw] give [N, H', W', O]."""
+
+    strides: Pair = (1, 1)
+    padding: Padding = ((0, 0), (0, 0))
+    dilations: Pair = (1, 1)
+    groups: int = 1
+
+    @property
+    def is_padded(self) -> bool:
+        return any(bounds(size)[1] > 0 for side in self.padding for size in side)
+
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        self._check(x, weight)
+        require_equal(
+            x.shape[3], weight.shape[1] * self.groups, "the channels of the input and of the filter"
+        )
+        sizes = []
+        for axis, (before, after) in enumerate(self.padding):
+            padded, reach = x.shape[1 + axis] + before + after, self._reach(weight, axis)
+            require_at_least(x.shape[1 + axis], 1, f"the image's {_AXES[axis]}")
+            require_at_least(padded, reach, f"the image's padded {_AXES[axis]}")
+            sizes.append((padded - reach) // self.strides[axis] + 1)
+        return x.with_shape((x.shape[0], *sizes, weight.shape[0]))
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        out = np.zeros(bound(self.infer(TensorType.of(x), TensorType.of(weight)).shape), x.dtype)
+        padded = np.pad(x, [(0, 0), *map(bound, self.padding), (0, 0)]) if self.is_padded else x
+        for matrices, pixels in self._taps(weight, *out.shape[1:3]):
+            out += self._mix(padded[pixels], matrices.transpose(0, 2, 1))
+        return out
+
+    def flops(self, x: TensorType, weight: TensorType) -> Dim:
+        return 2 * product(self.infer(x, weight).shape[:3]) * weight.size
+
+
+@op("conv2d_transpose")
+class Conv2dTranspose(_Convolution):
+    """x [N, H, W, C] and weight [C, O / groups, kh, kw] give [N, H', W', O]. Padding is cut off the result."""
+
+    strides: Pair = (1, 1)
+    padding: Padding = ((0, 0), (0, 0))
+    dilations: Pair = (1, 1)
+    groups: int = 1
+    extra: tuple[Dim, Dim] = (0, 0)  # rows and columns added at the bottom and right
+
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        self._check(x, weight)
+        require_equal(x.shape[3], weight.shape[0], "the channels of the input and of the filter")
+        sizes = []
+        for axis, (before, after) in enumerate(self.padding):
+            require_at_least(x.shape[1 + axis], 1, f"the image's {_AXES[axis]}")
+            require_at_least(self.extra[axis], 0, "the output padding")
+            full = (x.shape[1 + axis] - 1) * self.strides[axis] + self._reach(weight, axis)
+            sizes.append(full - before - after + self.extra[axis])
+            require_at_least(sizes[-1], 1, f"the output's {_AXES[axis]}")
+        return x.with_shape((x.shape[0], *sizes, weight.shape[1] * self.groups))
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        batch, height, width, channels = bound(self.infer(TensorType.of(x), TensorType.of(weight)).shape)
+        (top, bottom), (left, right) = map(bound, self.padding)
+        full = np.zeros((batch, top + height + bottom, left + width + right, channels), x.dtype)
+        for matrices, pixels in self._taps(weight, *x.shape[1:3]):
+            full[pixels] += self._mix(x, matrices)
+        return full[:, top : top + height, left : left + width]
+
+    def flops(self, x: TensorType, weight: TensorType) -> Dim:
+        return 2 * product(x.shape[:3]) * weight.size

@@ -1,0 +1,134 @@
+"""Ops that rearrange elements without changing them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oarlock.core.symbolic import Dim, Shape, evaluate, format_shape, product, total
+from oarlock.graph.guards import require, require_at_least, require_equal
+from oarlock.graph.op import Op, op
+from oarlock.graph.types import Array, TensorType
+from oarlock.graph.view import View
+from oarlock.ops.base import Reindex, same_dtype
+
+
+def bound(shape: Shape) -> tuple[int, ...]:
+    """The sizes of an attribute inside `reference`, where no symbols are left."""
+    return tuple(evaluate(size, {}) for size in shape)
+
+
+@op("reshape")
+class Reshape(Reindex):
+    shape: Shape  # in full: no -1, and 0 means 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        for size in self.shape:
+            require_at_least(size, 0, "a size in the new shape")
+        require_equal(x.size, product(self.shape), "the element counts before and after reshaping")
+        return x.with_shape(self.shape)
+
+    def reference(self, x: Array) -> Array:
+        return x.reshape(bound(self.shape))
+
+    def view(self, x: View) -> View | None:
+        return x.reshape(self.shape)
+
+
+@op("transpose")
+class Transpose(Reindex):
+    order: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(
+            sorted(self.order) == list(range(x.rank)), f"{list(self.order)} does not order the axes of {x}"
+        )
+        return x.with_shape(x.shape[axis] for axis in self.order)
+
+    def reference(self, x: Array) -> Array:
+        return x.transpose(self.order)
+
+    def view(self, x: View) -> View:
+        return x.transpose(self.order)
+
+
+@op("expand")
+class Expand(Reindex):
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank <= len(self.shape), f"{x} cannot expand to {format_shape(self.shape)}")
+        for size in self.shape:
+            require_at_least(size, 0, "a size in the new shape")
+        for old, new in zip(reversed(x.shape), reversed(self.shape), strict=False):
+            if old != 1:
+                require_equal(old, new, "the sizes before and after expanding")
+        return x.with_shape(self.shape)
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, bound(self.shape))
+
+    def view(self, x: View) -> View:
+        return x.broadcast(self.shape)
+
+
+@op("slice")
+class Slice(Reindex):
+    """`count` elements along one axis, from `start` in steps of `step`, which may be negative."""
+
+    axis: int
+    start: Dim
+    count: Dim
+    step: int = 1
+
+    def infer(self, x: TensorType) -> TensorType:
+        """The importer clamps `start` and `count`, as Paddle does, so that they stay inside the axis."""
+        require(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for {x}")
+        require_at_least(self.count, 0, "the length of a slice")
+        if self.count != 0:
+            first, last = self.start, self.start + (self.count - 1) * self.step
+            low, high = (first, last) if self.step > 0 else (last, first)
+            # Scaled by the count, so that an empty slice may lie anywhere.
+            require_at_least(low * self.count, 0, "the start of a slice")
+            require_at_least((x.shape[self.axis] - 1 - high) * self.count, 0, "the room after a slice")
+        return x.with_shape(replaced(x.shape, self.axis, self.count))
+
+    def reference(self, x: Array) -> Array:
+        start, count = bound((self.start, self.count))
+        return x[(*[slice(None)] * self.axis, slice(start, None, self.step))][
+            (*[slice(None)] * self.axis, slice(count))
+        ]
+
+    def view(self, x: View) -> View:
+        stride = x.strides[self.axis]
+        return View(
+            replaced(x.shape, self.axis, self.count),
+            replaced(x.strides, self.axis, stride * self.step),
+            x.offset + stride * self.start,
+        )
+
+
+@op("concat")
+class Concat(Op):
+    axis: int
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        dtype = same_dtype(parts)
+        shape = list(parts[0].shape)
+        require(0 <= self.axis < len(shape), f"axis {self.axis} is out of range for {parts[0]}")
+        for part in parts[1:]:
+            require(part.rank == len(shape), f"{parts[0]} and {part} differ in rank")
+            for axis, size in enumerate(part.shape):
+                if axis != self.axis:
+                    shape[axis] = require_equal(shape[axis], size, f"the sizes along axis {axis}")
+        shape[self.axis] = total(part.shape[self.axis] for part in parts)
+        return TensorType(tuple(shape), dtype)
+
+    def reference(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def fold_dims(self, *parts: Array) -> Array:
+        return self.reference(*parts)
+
+
+def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
