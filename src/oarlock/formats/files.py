@@ -1,0 +1,129 @@
+"""Files and folders to read a model from, whether they lie on disk, inside a .tar or in memory."""
+
+import contextlib
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.files import recognise
+
+_CHUNK_BYTES = 1 << 20
+
+
+def shown(path: object) -> str:
+    """A path for a message: as it was typed, unless it holds control characters."""
+    text = str(path)
+    return text if text.isprintable() else repr(text)
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A run of bytes in a file on disk, or in memory where `path` is None."""
+
+    name: str  # for messages
+    size: int
+    path: Path | None = None
+    offset: int = 0
+    data: bytes = field(default=b"", repr=False)
+
+    @classmethod
+    def in_memory(cls, name: str, data: bytes | bytearray | memoryview) -> "StoredFile":
+        data = bytes(data)
+        return cls(name, len(data), data=data)
+
+    @classmethod
+    def on_disk(cls, path: Path) -> "StoredFile":
+        with _reading(shown(path)):
+            status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise OarlockError(f"{shown(path)} is not a regular file")
+        return cls(shown(path), status.st_size, path)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[io.BufferedIOBase]:
+        """The underlying file, positioned at `offset`."""
+        with _reading(self.name), self.path.open("rb") if self.path else io.BytesIO(self.data) as file:
+            file.seek(self.offset)
+            yield file
+
+    def read(self, limit: int | None = None) -> bytes:
+        with self.open() as file:
+            return file.read(self.size if limit is None else min(limit, self.size))
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            left = self.size
+            while chunk := file.read(min(left, _CHUNK_BYTES)):
+                left -= len(chunk)
+                yield chunk
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str  # for messages
+    files: dict[str, StoredFile]
+    folders: list[str]
+    open: Callable[[str], "Folder"]
+
+    @classmethod
+    def on_disk(cls, path: Path) -> "Folder":
+        files, folders = {}, []
+        # What cannot be listed or examined, such as a dangling link, is not there as far as a model goes.
+        with contextlib.suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):
+                    if entry.is_dir():
+                        folders.append(entry.name)
+                    elif entry.is_file():
+                        file = path / entry.name
+                        files[entry.name] = StoredFile(shown(file), entry.stat().st_size, file)
+        return cls(shown(path), files, sorted(folders), lambda name: cls.on_disk(path / name))
+
+
+def open_archive(archive: StoredFile) -> Folder:
+    """The top folder of an uncompressed .tar. Its members are read where they lie."""
+    import tarfile
+
+    if archive.read(262)[257:] != b"ustar":
+        refuse_impostor(archive, "an uncompressed .tar")
+    members = {}
+    try:
+        with _reading(archive.name), tarfile.open(archive.path, "r:") as tar:
+            for member in tar:
+                if member.isreg() and not member.issparse():
+                    name = f"{archive.name}:{shown(member.name)}"
+                    file = StoredFile(name, member.size, archive.path, member.offset_data)
+                    members[PurePosixPath(member.name).parts] = file
+    except (tarfile.TarError, ValueError, OverflowError) as error:
+        raise OarlockError(f"{archive.name} is a cut-off or damaged archive: {shown(error)}") from None
+
+    def folder(parts: tuple[str, ...]) -> Folder:
+        below = {path[len(parts) :]: file for path, file in members.items() if path[: len(parts)] == parts}
+        return Folder(
+            f"{archive.name}:{shown('/'.join(parts))}" if parts else archive.name,
+            {path[0]: file for path, file in below.items() if len(path) == 1},
+            sorted({path[0] for path in below if len(path) > 1}),
+            lambda name: folder((*parts, name)),
+        )
+
+    return folder(())
+
+
+def refuse_impostor(file: StoredFile, expected: str, allowed: tuple[str, ...] = ()) -> None:
+    """Name what a mix-up or a failed download left in the place of a model's file."""
+    head = file.read(512)
+    found = None if head.startswith(bytes(4)) else recognise(head)
+    if found and found not in allowed:
+        raise OarlockError(f"{file.name} is {found}; expected {expected}")
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OarlockError(f"cannot read {name}: {error.strerror}") from None

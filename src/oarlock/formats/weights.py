@@ -1,0 +1,75 @@
+"""Reads a program's weights, and checks that they are this program's."""
+
+from pathlib import PurePosixPath
+
+from oarlock.core.dtypes import Array
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.symbolic import format_shape
+from oarlock.core.tensor_stream import Header, StreamReader
+from oarlock.formats.files import StoredFile, refuse_impostor
+from oarlock.formats.program import Declared, Program
+from oarlock.formats.source import ModelSource
+
+_MISMATCH = "so these are another model's weights"
+
+
+def read_weights(source: ModelSource, program: Program) -> dict[str, Array]:
+    """Each weight by its variable."""
+    names = sorted(program.parameters, key=lambda name: name.encode(errors="surrogatepass"))
+    if source.params is not None:
+        # Paddle's tools leave an empty file for a model without weights.
+        arrays = _read(source.params, names, program) if names or source.params.size else []
+    else:
+        arrays = [array for name in names for array in _read(_own_file(source, name), [name], program)]
+    return {program.parameters[name]: array for name, array in zip(names, arrays, strict=True)}
+
+
+def _own_file(source: ModelSource, name: str) -> StoredFile:
+    if name in source.separate_params:
+        return source.separate_params[name]
+    path = PurePosixPath(name.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise OarlockError(f"{source.name}: the weight {quoted(name)} is named as a path outside the folder")
+    if source.from_bytes and not source.separate_params:
+        raise OarlockError(f"{source.name} needs weights: pass their bytes or their path as params")
+    if source.params_name.endswith(".pdiparams"):
+        raise OarlockError(
+            f"{source.name} needs weights, but {quoted(source.params_name)} is missing beside it"
+        )
+    raise OarlockError(
+        f"{source.name} needs weights, but beside it is neither {source.params_name} nor the file {quoted(name)}"
+    )
+
+
+def _read(file: StoredFile, names: list[str], program: Program) -> list[Array]:
+    refuse_impostor(file, "the model's weights")
+    arrays = []
+    with file.open() as stream:
+        reader = StreamReader(stream, file.offset + file.size)
+        try:
+            for count, name in enumerate(names):
+                if not reader.remaining:
+                    raise OarlockError(
+                        f"it ends after {count} of the program's {len(names)} tensors: it is cut short, or "
+                        "holds another model's weights"
+                    )
+                header = reader.header()
+                _check(name, header, program.declared[program.parameters[name]])
+                arrays.append(reader.elements(header, "cpu").numpy())
+            reader.finish(f", the program's last, {_MISMATCH}")
+        except OarlockError as error:
+            raise type(error)(f"{file.name}: {error}") from None
+    return arrays
+
+
+def _check(name: str, found: Header, declared: Declared) -> None:
+    if not declared.shape and (found.shape == (1,) or 0 in found.shape):
+        return  # old exporters give no shape to scalars and to state that only training fills
+    fits = len(found.shape) == len(declared.shape) and all(
+        wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape, strict=True)
+    )
+    if not fits or found.dtype != declared.dtype:
+        raise OarlockError(
+            f"it holds {found.dtype}{format_shape(found.shape)} where the program expects {quoted(name)} as "
+            f"{declared.dtype}{format_shape(declared.shape)}, {_MISMATCH}"
+        )
