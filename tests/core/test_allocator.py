@@ -1,0 +1,79 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.tensors import run_python
+
+import oarlock as ol
+from oarlock.core.allocator import PooledAllocator
+from oarlock.devices.cpu import CpuDevice
+
+
+@pytest.fixture
+def pool():
+    return PooledAllocator(CpuDevice(ol.Place("cpu")))
+
+
+def test_counts_live_and_peak_bytes(pool):
+    first, second = pool.allocate(1000), pool.allocate(24)
+    assert first.address % 64 == second.address % 64 == 0
+    del first
+    assert (pool.live_bytes, pool.peak_bytes) == (24, 1024)
+    pool.reset_peak()
+    assert pool.peak_bytes == 24
+
+
+def test_tensors_use_the_default_allocator():
+    pool = ol.default_allocator("cpu")
+    t = ol.empty(1 << 20, "uint8")
+    assert pool.peak_bytes >= pool.live_bytes >= t.nbytes
+
+
+def test_reuses_a_block_for_a_near_size(pool):
+    address = pool.allocate(100_000).address
+    assert pool.allocate(100_100).address == address
+
+
+def test_the_pool_is_bounded_and_favours_recent_sizes(pool):
+    for size in range(1 << 16, 20 << 20, 1 << 16):
+        address = pool.allocate(size).address
+        assert pool.pooled_bytes <= CpuDevice.pool_bytes
+    assert pool.allocate(size).address == address
+    pool.trim()
+    pool.allocate(CpuDevice.pool_bytes)
+    assert (pool.live_bytes, pool.pooled_bytes) == (0, 0)
+
+
+def test_threads_never_get_the_same_block(pool):
+    def work(mark):
+        for size in range(1, 500):
+            view = ol.empty(size, "int32", allocator=pool).numpy()
+            view[:] = mark
+            os.sched_yield()
+            assert (view == mark).all()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+    assert pool.live_bytes == 0
+
+
+def test_a_child_forked_amid_allocations_can_allocate():
+    printed = run_python("""
+        import os, signal, threading, warnings
+        import oarlock as ol
+        warnings.simplefilter("ignore", DeprecationWarning)
+        stop = threading.Event()
+        def churn():
+            while not stop.is_set():
+                ol.empty(100)
+        threading.Thread(target=churn).start()
+        statuses = set()
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(ol.tensor([7]).numpy()[0])
+            statuses.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        stop.set()
+        print(statuses)
+    """)
+    assert printed == "{7}"
