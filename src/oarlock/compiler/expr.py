@@ -36,6 +36,11 @@ class Type:
     def is_bool(self) -> bool:
         return self.dtype.kind == "b"
 
+    @property
+    def is_half(self) -> bool:
+        """float16 or bfloat16, which are stored as such and computed in float32."""
+        return self.is_float and self.dtype.itemsize == 2
+
     def with_lanes(self, lanes: int) -> Type:
         return self if lanes == self.lanes else Type(self.dtype, lanes)
 
@@ -64,6 +69,9 @@ class Expr:
     @property
     def operands(self) -> tuple[Expr, ...]:
         return ()
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return self
 
     def astype(self, dtype: Any) -> Expr:
         return cast(self, dtype)
@@ -143,6 +151,9 @@ class Call(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return self.args
 
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return Call(self.name, operands, self.type, self.detail)
+
 
 class Load(Expr):
     """`lanes` consecutive elements from a flat index. With a `count`, only that many are read; the rest are 0."""
@@ -156,6 +167,9 @@ class Load(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return (self.index,) if self.count is None else (self.index, self.count)
 
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return Load(self.buffer, operands[0], self.type.lanes, *operands[1:])
+
 
 class Address(Expr):
     """Where an element lies."""
@@ -168,6 +182,9 @@ class Address(Expr):
     @property
     def operands(self) -> tuple[Expr, ...]:
         return (self.index,)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return Address(self.buffer, operands[0])
 
 
 def as_expr(value: Operand, like: Type | None = None) -> Expr:

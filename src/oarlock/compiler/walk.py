@@ -119,12 +119,7 @@ def rewrite(root: Expr, replace: Callable[[Expr], Expr]) -> Expr:
 def with_operands(node: Expr, operands: tuple[Expr, ...]) -> Expr:
     if all(new is old for new, old in zip(operands, node.operands, strict=True)):
         return node
-    if isinstance(node, Load):
-        return Load(node.buffer, operands[0], node.type.lanes, *operands[1:])
-    if isinstance(node, Address):
-        return Address(node.buffer, operands[0])
-    assert isinstance(node, Call)
-    return Call(node.name, operands, node.type, node.detail)
+    return node.with_operands(operands)
 
 
 def with_sizes_as_parameters(function: Function) -> Function:
