@@ -6,14 +6,19 @@ import functools
 import os
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from oarlock.core.errors import OarlockError, quoted
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 X86_LEVELS = {"sse2": (), "avx": ("avx",), "avx2": _AVX2, "avx512": _AVX512}  # poorest first
+_X86_EXTRAS = ("avx512bf16", "avx512vnni")
+_FEATURES = {"x86": (*dict.fromkeys([*X86_LEVELS, *_AVX512]), *_X86_EXTRAS), "arm": ("neon",), "generic": ()}
+_ARCHITECTURES = dict.fromkeys(("x86_64", "amd64", "i386", "i686"), "x86") | {"aarch64": "arm", "arm64": "arm"}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, init=False)
@@ -24,16 +29,28 @@ class Target:
     features: frozenset[str]
 
     def __init__(self, arch: str = "x86", bits: int = 64, os: str = "linux", features: Iterable[str] = ()):
-        for name, value in {"arch": arch, "bits": bits, "os": os, "features": frozenset(features)}.items():
-            object.__setattr__(self, name, value)
+        """On x86, `features` may name a level such as "avx2", which brings all that it implies."""
+        arch = _choice("architecture", _ARCHITECTURES.get(arch, arch), ("x86", "arm", "generic"))
+        wanted = [features] if isinstance(features, str) else list(features)
+        for feature in wanted:
+            _choice(f"{arch} feature", feature, _FEATURES[arch])
+        if arch == "x86":
+            levels = ("avx512" if f in _AVX512[3:] else "avx2" if f == "fma" else f for f in wanted)
+            wanted = [implied for level in levels for implied in X86_LEVELS.get(level, (*_AVX512, level))]
+        object.__setattr__(self, "arch", arch)
+        object.__setattr__(self, "bits", _choice("word size", bits, (32, 64)))
+        object.__setattr__(self, "os", _choice("system", os, ("linux", "darwin", "windows", "generic")))
+        object.__setattr__(self, "features", frozenset(wanted))
 
     @staticmethod
     def host() -> Target:
         """This machine. `OARLOCK_CPU` caps the instruction set on x86."""
         machine = platform.machine().lower()
         bits = 64 if sys.maxsize > 2**32 else 32
-        if machine not in ("x86_64", "amd64", "i386", "i686"):
-            return Target("arm" if machine in ("aarch64", "arm64") else machine, bits, sys.platform)
+        arch = _ARCHITECTURES.get(machine, "generic")
+        system = {"linux": "linux", "darwin": "darwin", "win32": "windows"}.get(sys.platform, "generic")
+        if arch != "x86":
+            return Target(arch, bits, system)
         features = _x86_features()
         if cap := os.environ.get("OARLOCK_CPU"):
             if cap not in X86_LEVELS:
@@ -41,7 +58,25 @@ class Target:
                     f"OARLOCK_CPU is {quoted(cap)}, but must be one of {', '.join(X86_LEVELS)}"
                 )
             features &= set(X86_LEVELS[cap])
-        return Target("x86", bits, sys.platform, features)
+        return Target("x86", bits, system, features)
+
+    @property
+    def machine(self) -> str:
+        """The architecture as toolchains name it."""
+        names = {("x86", 64): "x86_64", ("x86", 32): "i686", ("arm", 64): "aarch64"}
+        return names.get((self.arch, self.bits), self.arch)
+
+    @property
+    def is_host_platform(self) -> bool:
+        host = Target.host()
+        return (self.arch, self.bits, self.os) == (host.arch, host.bits, host.os)
+
+    @property
+    def runs_here(self) -> bool:
+        return self.is_host_platform and self.features - {"neon"} <= Target.host().features
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.machine}-{self.os}", *sorted(self.features)])
 
     @property
     def lanes(self) -> int:
@@ -53,6 +88,12 @@ class Target:
         if self.bits == 32:
             return 8
         return 32 if self.arch == "arm" or "avx512f" in self.features else 16
+
+
+def _choice(what: str, value: T, known: Sequence[T]) -> T:
+    if value not in known:
+        raise OarlockError(f"the {what} {quoted(value)} is none of {', '.join(map(str, known)) or 'any'}")
+    return value
 
 
 @functools.cache

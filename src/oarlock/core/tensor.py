@@ -122,9 +122,8 @@ class Tensor:
         """Take the elements, shape, dtype, layout and LoD of `other`, which may be on any place."""
         source = as_tensor(other)
         check_writable(self)
-        reserve(self, source._shape, source._dtype, self.place)
-        copy_memory(self.data_ptr, self.place, source.data_ptr, source.place, source.nbytes)
-        self._layout, self._lod = source._layout, source._lod
+        fill(self, source, self.place)
+        self._layout = source._layout
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -239,13 +238,7 @@ def from_dlpack(source: object, *, copy: bool | None = None) -> Tensor:
     Elements that are not dense, row-major and aligned are copied; with `copy=False` that is a `BufferError`.
     """
     if isinstance(source, Tensor):
-        if copy:
-            return tensor(source, source.place)
-        alias = Tensor.__new__(Tensor)._describe(
-            source.allocation, source.shape, source.dtype, source.layout, None
-        )
-        alias._lod = source._lod
-        return alias
+        return tensor(source, source.place) if copy else alias(source)
     if isinstance(source, np.ndarray):  # NumPy's own export refuses bfloat16, fp8 and swapped bytes
         result = as_tensor(source)
         shared = result.data_ptr == source.ctypes.data
@@ -282,6 +275,21 @@ def reserve(
         allocator = (target._allocator if allocation.place == place else None) or allocator
         target._allocation, target._allocator = _allocate(nbytes, dtype, place, allocator), allocator
     target._shape, target._dtype = shape, dtype
+
+
+def alias(source: Tensor) -> Tensor:
+    """A second handle on the same memory, which later changes to the description of `source` leave alone."""
+    twin = Tensor.__new__(Tensor)
+    twin._describe(source._allocation, source._shape, source._dtype, source._layout, source._allocator)
+    twin._lod = source._lod
+    return twin
+
+
+def fill(target: Tensor, source: Tensor, place: Place, allocator: Allocator | None = None) -> None:
+    """Give `target` the elements, shape, dtype and LoD of `source`, on `place`."""
+    reserve(target, source._shape, source._dtype, place, allocator)
+    copy_memory(target.data_ptr, place, source.data_ptr, source.place, source.nbytes)
+    target._lod = source._lod
 
 
 def share_allocation(target: Tensor, source: Tensor, shape: Shape) -> None:

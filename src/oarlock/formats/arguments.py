@@ -33,6 +33,7 @@ from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.symbolic import Dim, Sym
 from oarlock.formats.program import Declared, Slot, Vocabulary
 from oarlock.graph.graph import Value
+from oarlock.graph.guards import require_equal
 from oarlock.graph.types import ArrayType
 from oarlock.ops.builder import Builder, known_dims
 from oarlock.ops.dims import is_integer
@@ -67,16 +68,41 @@ class Site:
     vocabulary: Vocabulary = "legacy"
     outputs: Mapping[Slot, Sequence[Declared | None]] = field(default_factory=dict)
 
+    @property
+    def output_count(self) -> int:
+        return sum(map(len, self.outputs.values()))
+
+    @property
+    def first_output(self) -> Declared | None:
+        return next(iter(self.outputs.get("Out") or self.outputs.get(0) or ()), None)
+
+    def refined(self, shape: Sequence[Dim]) -> list[Dim]:
+        """`shape`, with the fixed sizes that the file declares for the output in place of those from data."""
+        declared = self.first_output
+        if declared is None or len(declared.shape) != len(shape):
+            return list(shape)
+        return [
+            require_equal(size, fixed, "a computed size and the declared one")
+            if fixed > 0 and depends_on_data(size)
+            else size
+            for size, fixed in zip(shape, declared.shape, strict=True)
+        ]
+
 
 class NeedsInputShapes(UnsupportedError):
     """The op can be translated only once the model's input shapes are pinned."""
+
+
+def depends_on_data(size: Dim) -> bool:
+    """Whether pinning the model's input shapes would still leave this size unknown."""
+    return isinstance(size, Sym) and any("#" in name for name in size.symbols)
 
 
 def static(size: Dim, what: str) -> int:
     """A size that the translation has to know now, such as a count of outputs."""
     if isinstance(size, int):
         return size
-    if any("#" in name for name in size.symbols):
+    if depends_on_data(size):
         raise UnsupportedError(f"{what} must not depend on the data")
     raise NeedsInputShapes(f"{what} must be fixed, but depends on the shapes of the model's inputs")
 

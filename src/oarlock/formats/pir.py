@@ -29,10 +29,11 @@ _DTYPE_NAMES = {
 _KINDS = {"0.t_dtensor": Kind.TENSOR, "1.t_dense_tensor_array": Kind.ARRAY}
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op."}
 
-# An op whose name ends in "_" stores its first result in its first operand, except for these.
+# An op whose name ends in "_" stores its first result in its first operand. These are the exceptions.
 _OVERWRITTEN_OPERAND = {
     "assign_out_": 1,
     "where_": 1,
+    "array_pop": 0,
     "batch_norm_": None,
     "sync_batch_norm_": None,
     "share_data_": None,
@@ -180,7 +181,7 @@ class _Reader:
                 block.ops.append(Op(op_type, dict(enumerate(operands)), outputs, attrs, blocks))
 
     def results(self, op_type: str, operands: list[list[str]], results: Any) -> dict[Slot, list[str]]:
-        overwritten = _OVERWRITTEN_OPERAND.get(op_type, 0) if op_type.endswith("_") else None
+        overwritten = _OVERWRITTEN_OPERAND.get(op_type, 0 if op_type.endswith("_") else None)
         return {
             index: self.bind(result["%"], operands[overwritten])
             if index == 0 and overwritten is not None

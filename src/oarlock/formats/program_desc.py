@@ -144,6 +144,8 @@ class _Reader:
             elif op.type in ("fetch", "fetch_v2"):
                 self.fetches.append(self.port(op, op.inputs.get("X", [])))
             else:
+                if op.type == "write_to_array":  # it also reads the array that it writes to
+                    op.inputs["Out"] = op.outputs.get("Out", [])
                 block.ops.append(op)
         return block
 

@@ -14,6 +14,7 @@ class Op:
     """Attributes are hashable and normalised; sizes among them may be symbolic. Tensors are inputs."""
 
     name: ClassVar[str]
+    layout: ClassVar[str] = "any"  # what the op takes its images' axes to be; part of its kernels' keys
 
     def infer(self, *types: Any, **_: Any) -> Any:
         """The output's `TensorType`, or a tuple of them. Rejects whatever a kernel could not survive."""

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
+from oarlock.core.errors import ShapeError
 from oarlock.graph.op import Op, op
+from oarlock.graph.types import TensorType
 
 
 @op("if")
@@ -16,3 +20,17 @@ class While(Op):
 
     The one block takes the loop values, and its results are the next condition and the next values.
     """
+
+
+@op("fail")
+class Fail(Op):
+    """Stands for a branch that cannot run on the sizes at hand. Its outputs, which never come, have `types`."""
+
+    message: str
+    types: tuple[TensorType, ...] = ()
+
+    def infer(self) -> tuple[TensorType, ...]:
+        return self.types
+
+    def reference(self) -> NoReturn:
+        raise ShapeError(self.message)

@@ -1,0 +1,149 @@
+"""Arithmetic on values, so that a translation which composes ops reads like its formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oarlock.core.symbolic import Dim, Shape, Sym
+from oarlock.graph.graph import Value
+from oarlock.graph.op import Op
+from oarlock.graph.types import DType
+from oarlock.ops.arithmetic import Add, Cast, Divide, Maximum, Minimum, Multiply, Subtract
+from oarlock.ops.builder import Builder
+from oarlock.ops.indexing import Range
+from oarlock.ops.logic import Bitwise, Compare, Where
+from oarlock.ops.reduction import Reduce, ReduceKind
+from oarlock.ops.unary import Unary
+
+Operand: TypeAlias = "Term | Value | Sym | complex"
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A value in a builder. A number or a size that meets a term takes its dtype."""
+
+    b: Builder
+    value: Value
+
+    @classmethod
+    def range(cls, b: Builder, count: Dim) -> Term:
+        return cls(b, b.add(Range(count)))
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def like(self, operand: Operand) -> Term:
+        if isinstance(operand, Term):
+            return operand
+        if isinstance(operand, Value):
+            return Term(self.b, operand)
+        if isinstance(operand, Sym):
+            return Term(self.b, self.b.dims([operand], shape=())).astype(self.dtype)
+        with np.errstate(all="ignore"):  # as in C++, a float may stand for an integer, and an integer wraps
+            return Term(self.b, self.b.constant(Cast(self.dtype).reference(np.asarray(operand))))
+
+    def apply(self, op: Op, *others: Operand) -> Term:
+        return Term(self.b, self.b.add(op, self.value, *(self.like(other).value for other in others)))
+
+    def function(self, name: str) -> Term:
+        return self.apply(Unary(name))
+
+    def astype(self, dtype: Any) -> Term:
+        return self if self.dtype == dtype else self.apply(Cast(np.dtype(dtype)))
+
+    def reshape(self, *shape: Dim) -> Term:
+        return Term(self.b, self.b.reshape(self.value, shape))
+
+    def expand(self, *shape: Dim) -> Term:
+        return Term(self.b, self.b.expand(self.value, shape))
+
+    def flat(self) -> Term:
+        return self.reshape(self.value.type.size)
+
+    def along(self, axis: int, rank: int) -> Term:
+        """The elements laid along one axis of a tensor of this rank, to broadcast over the others."""
+        return self.reshape(self.value.type.size, *[1] * (rank - axis - 1))
+
+    def reduce(self, kind: ReduceKind, axes: Iterable[int]) -> Term:
+        """The axes stay, with size 1."""
+        axes = tuple(sorted({axis for axis in axes if self.shape[axis] != 1}))
+        return self.apply(Reduce(kind, axes)) if axes else self
+
+    def where(self, condition: Term, otherwise: Operand) -> Term:
+        return condition.apply(Where(), self, self.like(otherwise))
+
+    def at_least(self, low: Operand) -> Term:
+        return self.apply(Maximum(), low)
+
+    def at_most(self, high: Operand) -> Term:
+        return self.apply(Minimum(), high)
+
+    def equals(self, other: Operand) -> Term:
+        return self.apply(Compare("eq"), other)
+
+    def differs(self, other: Operand) -> Term:
+        return self.apply(Compare("ne"), other)
+
+    def __add__(self, other: Operand) -> Term:
+        return self if other == 0 else self.apply(Add(), other)
+
+    def __sub__(self, other: Operand) -> Term:
+        return self if other == 0 else self.apply(Subtract(), other)
+
+    def __mul__(self, other: Operand) -> Term:
+        return self if other == 1 else self.apply(Multiply(), other)
+
+    def __truediv__(self, other: Operand) -> Term:
+        return self if other == 1 else self.apply(Divide(), other)
+
+    def __rsub__(self, other: float) -> Term:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self.like(other) / self
+
+    def __neg__(self) -> Term:
+        return self * -1
+
+    def __abs__(self) -> Term:
+        return self.function("abs")
+
+    def __lt__(self, other: Operand) -> Term:
+        return self.apply(Compare("lt"), other)
+
+    def __le__(self, other: Operand) -> Term:
+        return self.apply(Compare("le"), other)
+
+    def __gt__(self, other: Operand) -> Term:
+        return self.apply(Compare("gt"), other)
+
+    def __ge__(self, other: Operand) -> Term:
+        return self.apply(Compare("ge"), other)
+
+    def __and__(self, other: Term) -> Term:
+        return self.apply(Bitwise("and_"), other)
+
+    def __or__(self, other: Term) -> Term:
+        return self.apply(Bitwise("or_"), other)
+
+    def __invert__(self) -> Term:
+        return self.apply(Bitwise("invert"))
+
+
+def scalar(like: Term, setting: Value | complex) -> Operand:
+    """A setting that may be a one-element tensor, fit to meet `like`."""
+    return Term(like.b, setting).reshape().astype(like.dtype) if isinstance(setting, Value) else setting
+
+
+def floating(x: Term) -> Term:
+    """Paddle computes real functions of integers in float32."""
+    return x.astype(np.float32) if x.dtype.kind in "biu" else x

@@ -1,0 +1,108 @@
+"""Normalisation along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from oarlock.compiler import maths
+from oarlock.compiler import tensor as te
+from oarlock.compiler.expr import Expr, cast
+from oarlock.graph.guards import require, require_equal
+from oarlock.graph.op import op
+from oarlock.graph.types import Array, TensorType
+from oarlock.ops.base import Formula, require_rank
+from oarlock.ops.indexed import float_dtype, working_dtype
+
+_LOG_SOFTMAX_FLOOR = -64.0  # Paddle lets no logit fall further below the largest
+
+
+class _AlongAxis(Formula):
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for {x}")
+        float_dtype(x)
+        return x
+
+    def _shifted(self, x: Array) -> Array:
+        wide = x.astype(working_dtype(x.dtype), copy=False)
+        return np.asarray(wide - wide.max(self.axis, keepdims=True, initial=-np.inf))
+
+    def _line(self, x: te.Tensor, index: Sequence[Expr]) -> tuple[Expr, Expr]:
+        """The element less the largest of its line, and the sum of the exponentials of all such."""
+
+        def along(at: Expr) -> Expr:
+            return x[(*index[: self.axis], at, *index[self.axis + 1 :])].astype(working_dtype(x.dtype))
+
+        j, k = te.reduce_axis(x.shape[self.axis], "j"), te.reduce_axis(x.shape[self.axis], "k")
+        largest = te.max(along(j), j)
+        return along(index[self.axis]) - largest, te.sum(maths.exp(along(k) - largest), k)
+
+
+@op("softmax")
+class Softmax(_AlongAxis):
+    axis: int
+
+    def reference(self, x: Array) -> Array:
+        powers = np.exp(self._shifted(x))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True), x.dtype)
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        def element(*index: Expr) -> Expr:
+            shifted, total = self._line(x, index)
+            return maths.exp(shifted) * (1 / total)
+
+        return te.compute(x.shape, element, self.name, x.dtype)
+
+
+@op("log_softmax")
+class LogSoftmax(_AlongAxis):
+    axis: int
+
+    def reference(self, x: Array) -> Array:
+        shifted = np.maximum(self._shifted(x), _LOG_SOFTMAX_FLOOR)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)), x.dtype)
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        def element(*index: Expr) -> Expr:
+            shifted, total = self._line(x, index)
+            return maths.maximum(shifted, _LOG_SOFTMAX_FLOOR) - maths.log(total)
+
+        return te.compute(x.shape, element, self.name, x.dtype)
+
+
+@op("layer_norm")
+class LayerNorm(Formula):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axis. Scale and bias are vectors."""
+
+    epsilon: float
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        require(x.rank > 0, "a 0-d tensor cannot be normalised")
+        float_dtype(x, scale, bias)
+        for vector, what in ((scale, "scale"), (bias, "bias")):
+            require_rank(vector, 1, f"the {what}")
+            require_equal(vector.shape[0], x.shape[-1], f"the sizes of the {what} and of the normalised axes")
+        return x
+
+    def reference(self, x: Array, scale: Array, bias: Array) -> Array:
+        wide = x.astype(working_dtype(x.dtype), copy=False)
+        centred = wide - wide.sum(-1, keepdims=True) / x.shape[-1]
+        variance = np.square(centred).sum(-1, keepdims=True) / x.shape[-1]
+        return np.asarray(centred / np.sqrt(variance + self.epsilon) * scale + bias, x.dtype)
+
+    def compute(self, x: te.Tensor, scale: te.Tensor, bias: te.Tensor) -> te.Tensor:
+        real, width = working_dtype(x.dtype), x.shape[-1]
+
+        def element(*index: Expr) -> Expr:
+            def average(term: Callable[[Expr], Expr]) -> Expr:
+                k = te.reduce_axis(width)
+                return te.sum(term(x[(*index[:-1], k)].astype(real)), k) / cast(width, real)
+
+            mean = average(lambda value: value)
+            variance = average(lambda value: (value - mean) * (value - mean))
+            return (x[index] - mean) * (1 / maths.sqrt(variance + self.epsilon)) * scale[index[-1]] + bias[index[-1]]
+
+        return te.compute(x.shape, element, self.name, x.dtype)

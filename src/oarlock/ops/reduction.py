@@ -1,0 +1,150 @@
+"""Ops that fold a tensor along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from oarlock.compiler import maths
+from oarlock.compiler import tensor as te
+from oarlock.compiler.expr import Expr, Operand, select
+from oarlock.core.dtypes import is_float
+from oarlock.core.symbolic import bounds, product
+from oarlock.graph.guards import require, require_at_least
+from oarlock.graph.op import op
+from oarlock.graph.types import Array, TensorType
+from oarlock.ops.base import Formula
+from oarlock.ops.movement import replaced
+
+ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
+
+_FOLDS: dict[str, Callable[[Operand, te.Axes], Expr]] = {
+    "sum": te.sum,
+    "mean": te.sum,
+    "prod": te.prod,
+    "max": te.max,
+    "min": te.min,
+}
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "logsumexp": np.logaddexp,
+}
+_LONGEST_NATIVE_SCAN = 64  # as a formula, a scan takes quadratic time
+
+
+def require_axis(x: TensorType, axis: int) -> None:
+    require(0 <= axis < x.rank, f"axis {axis} is out of range for {x}")
+
+
+def at(indices: Sequence[Operand], axis: int, index: Operand) -> tuple[Operand, ...]:
+    return (*indices[:axis], index, *indices[axis + 1 :])
+
+
+@op("reduce")
+class Reduce(Formula):
+    """The axes stay, with size 1. On bools, `max` is "any" and `min` is "all"."""
+
+    kind: ReduceKind
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        for axis in self.axes:
+            require_axis(x, axis)
+        refused = {"mean": "biu", "max": "c", "min": "c"}.get(self.kind, "b")
+        require(x.dtype.kind not in refused, f"{self.kind} does not take {x.dtype}")
+        return x.with_shape(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+
+    def reference(self, x: Array) -> Array:
+        if self.kind in ("max", "min"):
+            extreme = _UFUNCS[self.kind].reduce(x, self.axes, keepdims=True, initial=self._of_nothing(x))
+            return np.asarray(extreme)
+        # NumPy adds along an outer axis one by one, which in float32 drifts.
+        wide = np.float64 if is_float(x.dtype) else x.dtype
+        total = (np.prod if self.kind == "prod" else np.sum)(x, self.axes, wide, keepdims=True)
+        if self.kind == "mean":
+            total = total / product(x.shape[axis] for axis in self.axes)
+        return np.asarray(total, x.dtype)
+
+    def _of_nothing(self, x: Array) -> float:
+        if x.dtype.kind in "iu":
+            return np.iinfo(x.dtype).min if self.kind == "max" else np.iinfo(x.dtype).max
+        if x.dtype.kind == "b":
+            return self.kind == "min"
+        return -np.inf if self.kind == "max" else np.inf
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        def element(*indices: Expr) -> Expr:
+            folded = {axis: te.reduce_axis(x.shape[axis], f"k{axis}") for axis in self.axes}
+            value = x[[folded.get(axis, index) for axis, index in enumerate(indices)]]
+            total = _FOLDS[self.kind](value, list(folded.values()))
+            return total / product(x.shape[axis] for axis in self.axes) if self.kind == "mean" else total
+
+        shape = [1 if axis in self.axes else size for axis, size in enumerate(x.shape)]
+        return te.compute(shape, element, self.kind, x.dtype)
+
+    def fold_dims(self, x: Array) -> Array | None:
+        if self.kind in ("sum", "prod"):
+            return np.asarray(_UFUNCS[self.kind].reduce(x, self.axes, keepdims=True), object)
+        return None
+
+
+@op("arg_extreme")
+class ArgExtreme(Formula):
+    """The int64 index of the first largest or smallest element, or NaN. The axis stays, with size 1."""
+
+    kind: Literal["max", "min"]
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_axis(x, self.axis)
+        require(x.dtype.kind != "c", "complex numbers have no order")
+        require_at_least(x.shape[self.axis], 1, f"the number of elements to find the {self.kind} of")
+        return TensorType(replaced(x.shape, self.axis, 1), np.dtype(np.int64))
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray((np.argmax if self.kind == "max" else np.argmin)(x, self.axis, keepdims=True))
+
+    def compute(self, x: te.Tensor) -> te.Tensor:
+        size = x.shape[self.axis]
+        narrow = np.int32 if bounds(size)[1] < 2**31 else np.int64  # int32 vectorises
+
+        def element(*indices: Expr) -> Expr:
+            j, k = te.reduce_axis(size, "j"), te.reduce_axis(size, "k")
+            best, value = _FOLDS[self.kind](x[at(indices, self.axis, j)], j), x[at(indices, self.axis, k)]
+            wins = (value == best) | maths.is_nan(value) if value.type.is_float else value == best
+            return te.min(select(wins, k.astype(narrow), np.iinfo(narrow).max), k)
+
+        return te.compute(replaced(x.shape, self.axis, 1), element, f"arg{self.kind}", np.int64)
+
+
+@op("scan")
+class Scan(Formula):
+    """Each element folded with those before it along the axis."""
+
+    kind: Literal["sum", "prod", "max", "min", "logsumexp"]
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_axis(x, self.axis)
+        fits = is_float(x.dtype) if self.kind == "logsumexp" else x.dtype.kind != "b"
+        require(fits, f"a running {self.kind} does not take {x.dtype}")
+        return x
+
+    def reference(self, x: Array) -> Array:
+        wide = np.float32 if is_float(x.dtype) and x.dtype.itemsize < 4 else x.dtype
+        return np.asarray(_UFUNCS[self.kind].accumulate(x, self.axis, wide), x.dtype)
+
+    def compute(self, x: te.Tensor) -> te.Tensor | None:
+        if self.kind not in _FOLDS or bounds(x.shape[self.axis])[1] > _LONGEST_NATIVE_SCAN:
+            return None
+
+        def element(*indices: Expr) -> Expr:
+            k = te.reduce_axis(indices[self.axis] + 1)
+            return _FOLDS[self.kind](x[at(indices, self.axis, k)], k)
+
+        return te.compute(x.shape, element, f"running_{self.kind}", x.dtype)

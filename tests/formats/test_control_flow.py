@@ -1,0 +1,215 @@
+"""Branches, loops and tensor arrays, against live Paddle."""
+
+import numpy as np
+import pytest
+from paddle.static.nn.control_flow import ConditionalBlock, While, select_input
+from support.oracle import Case, dynamic, export, floats, op, paddle, table
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.symbolic import Sym
+from oarlock.formats.importer import import_graph
+from oarlock.formats.source import locate
+from oarlock.ops.control import While as WhileOp
+from oarlock.runtime.reference import run_graph
+
+cond, while_loop = paddle.static.nn.cond, paddle.static.nn.while_loop
+ROWS = dynamic(floats(3, 4), 0)
+YES, NO = np.array([True]), np.array([False])
+
+
+def count(n):
+    return np.array([n])
+
+
+def zero():
+    return paddle.zeros([1], "int64")
+
+
+def arithmetic(x, flag):
+    return cond(flag, lambda: x + 1, lambda: x * x)
+
+
+def two_shapes(x, flag):
+    return cond(flag, lambda: paddle.concat([x, x]), lambda: x[:1]) + 1
+
+
+def one_arm_fits(x, flag):
+    return cond(flag, lambda: x + paddle.ones([7, 4]), lambda: x * 2)
+
+
+def doubling(x, n):
+    return while_loop(lambda i, x: i < n, lambda i, x: [i + 1, x * 2], [zero(), x])
+
+
+def growing(x, n):
+    return while_loop(lambda i, y: i < n, lambda i, y: [i + 1, paddle.concat([y, x])], [zero(), x])[1]
+
+
+def swapping(x, n):
+    return while_loop(lambda i, a, b: i < n, lambda i, a, b: [i + 1, b * 1, a + b], [zero(), x, x * 2])
+
+
+def nested(x, n):
+    def body(i, y):
+        y = cond(i % 2 == 0, lambda: doubling(y, i)[1], lambda: y - 1)
+        return [i + 1, y]
+
+    return while_loop(lambda i, y: i < n, body, [zero(), x])[1]
+
+
+def collecting(x, n):
+    array = paddle.tensor.create_array("float32")
+
+    def body(i, y):
+        paddle.tensor.array_write(y, i, array)
+        return [i + 1, y + 1]
+
+    while_loop(lambda i, y: i < n, body, [zero(), x])
+    joined = [paddle.tensor.tensor_array_to_tensor(array, 1, use_stack)[0] for use_stack in (False, True)]
+    return [*joined, paddle.tensor.array_read(array, zero() + 1), paddle.tensor.array_length(array)]
+
+
+def indexing(x, n):
+    def body(i, total):
+        return [i + 1, total + x[:, i]]
+
+    return while_loop(lambda i, total: i < n, body, [paddle.zeros([], "int64"), x[:, 0]])[1]
+
+
+def legacy_branches(flag, *arms):
+    """The two guarded blocks and the selection that Paddle 2 writes for an `if`."""
+    results = []
+    for condition, arm in zip((flag, op("logical_not", X=flag)), arms, strict=True):
+        result = paddle.static.default_main_program().current_block().create_var(dtype="float32")
+        with ConditionalBlock([condition], is_scalar_condition=True).block():
+            paddle.assign(arm(), result)
+        results.append(result)
+    return select_input(results[::-1], paddle.cast(flag, "int32"))
+
+
+def legacy_loop(n, body):
+    i = zero()
+    condition = op("less_than", X=i, Y=n, result_dtype="bool")
+    with While(condition).block():
+        body(i)
+        paddle.increment(i)
+        paddle.assign(op("less_than", X=i, Y=n, result_dtype="bool"), condition)
+
+
+def legacy_doubling(x, n):
+    y = paddle.assign(x)
+    legacy_loop(n, lambda i: paddle.assign(paddle.scale(y, 2), y))
+    return y
+
+
+def legacy_growing(x, n):
+    y = paddle.assign(x)
+    legacy_loop(n, lambda i: paddle.assign(paddle.concat([y, x]), y))
+    return y
+
+
+def legacy_collecting(x, n):
+    array = paddle.tensor.create_array("float32")
+    legacy_loop(n, lambda i: paddle.tensor.array_write(x + paddle.cast(i, "float32"), i, array))
+    return [paddle.tensor.tensor_array_to_tensor(array, 0)[0], paddle.tensor.array_read(array, zero())]
+
+
+test_branches = table(
+    *(
+        case
+        for flag in (YES, NO)
+        for case in (
+            Case(
+                f"arithmetic {flag}",
+                [ROWS, flag],
+                pir=arithmetic,
+                legacy=lambda x, flag: legacy_branches(flag, lambda: x + 1, lambda: x * x),
+            ),
+            Case(
+                f"two shapes {flag}",
+                [ROWS, flag],
+                pir=two_shapes,
+                legacy=lambda x, flag: legacy_branches(flag, lambda: paddle.concat([x, x]), lambda: x * 2),
+            ),
+        )
+    ),
+    Case("known in advance", [ROWS], pir=lambda x: arithmetic(x, paddle.shape(x)[1] == 4)),
+    Case("the other arm does not fit", [ROWS, NO], pir=one_arm_fits),
+)
+
+test_loops = table(
+    Case("doubling", [ROWS, count(3)], pir=doubling, legacy=legacy_doubling),
+    Case("never entered", [ROWS, count(0)], pir=doubling, legacy=legacy_doubling),
+    Case("growing", [ROWS, count(2)], pir=growing, legacy=legacy_growing),
+    Case("swapping", [ROWS, count(4)], pir=swapping),
+    Case("nested", [ROWS, count(5)], pir=nested),
+    Case("collecting", [ROWS, count(3)], pir=collecting, legacy=legacy_collecting),
+    Case("indexing", [ROWS, np.array(4)], pir=indexing),
+)
+
+
+def graph_of(case, format, folder, **shapes):
+    return import_graph(locate(export([case], format, folder).prefix), shapes)
+
+
+@pytest.mark.parametrize("format", ["pir", "legacy"])
+def test_a_loop_keeps_the_sizes_that_its_body_keeps(format, tmp_path):
+    kept = graph_of(Case("", [ROWS, count(1)], pir=doubling, legacy=legacy_doubling), format, tmp_path / "a")
+    (loop,) = (node for node in kept.body.nodes if isinstance(node.op, WhileOp))
+    assert [value.type for value in loop.outputs] == [value.type for value in loop.inputs[1:]]
+
+    grown = graph_of(Case("", [ROWS, count(1)], pir=growing, legacy=legacy_growing), format, tmp_path / "b")
+    rows, columns = grown.outputs[0].type.shape
+    assert isinstance(rows, Sym) and rows != grown.inputs[0].type.shape[0]
+    assert columns == 4
+
+
+def test_an_arm_that_does_not_fit_fails_only_when_taken(tmp_path):
+    graph = graph_of(Case("", [ROWS, NO], one_arm_fits), "pir", tmp_path, x0=(3, 4))
+    np.testing.assert_array_equal(run_graph(graph, [ROWS.array, NO])[0], ROWS.array * 2)
+    with pytest.raises(OarlockError, match=r"'add'.*3 and 7"):
+        run_graph(graph, [ROWS.array, YES])
+
+
+def test_an_index_beyond_the_end_is_an_error(tmp_path):
+    graph = graph_of(Case("", [ROWS, np.array(4)], indexing), "pir", tmp_path)
+    with pytest.raises(OarlockError, match="indexed axis 1"):
+        run_graph(graph, [ROWS.array, np.array(5)])
+
+
+def test_reading_beyond_an_array_is_an_error(tmp_path):
+    graph = graph_of(Case("", [ROWS, count(3)], collecting), "pir", tmp_path)
+    with pytest.raises(OarlockError, match="holds nothing at index 1"):
+        run_graph(graph, [ROWS.array, count(1)])
+
+
+def python_control_flow(x, n):
+    """As people write it; Paddle's converter makes up values for what a path leaves unassigned."""
+    steps = []
+    for i in range(n):
+        if x.sum() > 40:
+            break
+        scaled = x * 1.5
+        x = scaled + 1
+        if i % 2 == 0:
+            steps.append(x)
+    if len(steps) > 1:
+        last = steps.pop()
+        x = x + last + steps[-1]
+    return x, paddle.stack(steps)
+
+
+@pytest.mark.parametrize("n", [1, 3, 50])
+def test_python_control_flow_as_jit_save_writes_it(n, saved_python_control_flow):
+    graph = import_graph(locate(saved_python_control_flow))
+    wanted = python_control_flow(paddle.to_tensor(ROWS.array), n)
+    for got, want in zip(run_graph(graph, [ROWS.array, np.array(n)]), wanted, strict=True):
+        np.testing.assert_allclose(got, want.numpy(), rtol=1e-6, strict=True)
+
+
+@pytest.fixture(scope="module")
+def saved_python_control_flow(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("python") / "inference"
+    inputs = [paddle.static.InputSpec([-1, 4], "float32", "x"), paddle.static.InputSpec([], "int64", "n")]
+    paddle.jit.save(paddle.jit.to_static(python_control_flow, input_spec=inputs, full_graph=True), str(prefix))
+    return prefix
