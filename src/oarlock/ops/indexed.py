@@ -37,7 +37,9 @@ class Algebra:
 
     def index(self, whole: Any, size: Any) -> Any:
         """The index in [0, size) that is nearest to a whole float. It is in range even for a NaN."""
-        return self.clamp(self.cast(self.where(whole > 0, self.minimum(whole, 2.0**62), 0.0), np.int64), 0, size - 1)
+        return self.clamp(
+            self.cast(self.where(whole > 0, self.minimum(whole, 2.0**62), 0.0), np.int64), 0, size - 1
+        )
 
     def choose(self, index: Any, options: Sequence[Any]) -> Any:
         chosen = options[-1]
@@ -47,7 +49,13 @@ class Algebra:
 
 
 ARRAYS = Algebra(
-    lambda x, dtype: np.asarray(x).astype(dtype, copy=False), np.where, np.minimum, np.maximum, np.floor, np.exp, np.log
+    lambda x, dtype: np.asarray(x).astype(dtype, copy=False),
+    np.where,
+    np.minimum,
+    np.maximum,
+    np.floor,
+    np.exp,
+    np.log,
 )
 EXPRESSIONS = Algebra(expr.cast, expr.select, maths.minimum, maths.maximum, maths.floor, maths.exp, maths.log)
 
@@ -69,7 +77,9 @@ class Indexed(Formula):
 
     def compute(self, *tensors: te.Tensor) -> te.Tensor:
         out = self.infer(*(TensorType(tensor.shape, tensor.dtype) for tensor in tensors))
-        return te.compute(out.shape, lambda *index: self.at(EXPRESSIONS, index, *tensors), self.name, out.dtype)
+        return te.compute(
+            out.shape, lambda *index: self.at(EXPRESSIONS, index, *tensors), self.name, out.dtype
+        )
 
 
 def float_dtype(*types: TensorType) -> DType:

@@ -103,6 +103,8 @@ class LayerNorm(Formula):
 
             mean = average(lambda value: value)
             variance = average(lambda value: (value - mean) * (value - mean))
-            return (x[index] - mean) * (1 / maths.sqrt(variance + self.epsilon)) * scale[index[-1]] + bias[index[-1]]
+            return (x[index] - mean) * (1 / maths.sqrt(variance + self.epsilon)) * scale[index[-1]] + bias[
+                index[-1]
+            ]
 
         return te.compute(x.shape, element, self.name, x.dtype)

@@ -19,7 +19,7 @@ from oarlock.ops.indexed import ARRAYS, EXPRESSIONS, Algebra, float_dtype, worki
 from oarlock.ops.movement import bound
 
 # "argmax" gives the int32 position, row * width + column, of the first largest element.
-PoolKind = Literal["max", "mean", "argmax"]
+PoolKind = Literal["max", "mean", "sum", "argmax"]
 _AXES = ("height", "width")
 
 
@@ -43,7 +43,9 @@ class _Pool(Formula):
 
     def reference(self, x: Array) -> Array:
         shape = bound(self.infer(TensorType.of(x)).shape)
-        rows, columns = (self.window(ARRAYS, axis, x.shape[1 + axis], np.arange(shape[1 + axis])) for axis in (0, 1))
+        rows, columns = (
+            self.window(ARRAYS, axis, x.shape[1 + axis], np.arange(shape[1 + axis])) for axis in (0, 1)
+        )
         if self.kind == "argmax":
             best, where = np.full(shape, _lowest(x), x.dtype), np.full(shape, -1, np.int32)
             for y, _ in _taps(*rows[:2], x.shape[1]):
@@ -55,9 +57,14 @@ class _Pool(Formula):
         combine, neutral = (np.maximum, _lowest(x)) if self.kind == "max" else (np.add, 0.0)
         pooled = x.astype(working_dtype(x.dtype), copy=False)
         for axis, (starts, stops, _) in enumerate((rows, columns), 1):
-            source, pooled = pooled, np.full((*shape[: axis + 1], *x.shape[axis + 1 :]), neutral, pooled.dtype)
+            source, pooled = (
+                pooled,
+                np.full((*shape[: axis + 1], *x.shape[axis + 1 :]), neutral, pooled.dtype),
+            )
             for indices, inside in _taps(starts, stops, x.shape[axis]):
-                combine(pooled, source.take(indices, axis), pooled, where=inside.reshape(-1, *[1] * (3 - axis)))
+                combine(
+                    pooled, source.take(indices, axis), pooled, where=inside.reshape(-1, *[1] * (3 - axis))
+                )
         if self.kind == "mean":
             pooled /= (np.reshape(rows[2], (-1, 1)) * columns[2]).astype(pooled.dtype)[..., None]
         return pooled.astype(x.dtype, copy=False)
@@ -71,8 +78,12 @@ class _Pool(Formula):
                 return [te.reduce_axis((top, bottom), "row"), te.reduce_axis((left, right), "column")]
 
             row, column = window = axes()
+            if self.kind == "sum":
+                return te.sum(x[n, row, column, c], window)
             if self.kind == "mean":
-                return te.sum(x[n, row, column, c], window) / EXPRESSIONS.cast(height * width, working_dtype(x.dtype))
+                return te.sum(x[n, row, column, c], window) / EXPRESSIONS.cast(
+                    height * width, working_dtype(x.dtype)
+                )
             largest: Expr = EXPRESSIONS.maximum(te.max(x[n, row, column, c], window), _lowest(x))
             if self.kind == "max":
                 return largest
@@ -112,7 +123,9 @@ class Pool2d(_Pool):
         before, kernel = self.padding[axis][0], self.kernel[axis]
         start = at * self.strides[axis] - before
         end = (self.output_size(axis, size) - 1) * self.strides[axis] - before + kernel
-        overhangs = bounds(end - size)[1] > 0 and (self.ceil_mode or self.padding[axis][1] != 0 or isinstance(end, int))
+        overhangs = bounds(end - size)[1] > 0 and (
+            self.ceil_mode or self.padding[axis][1] != 0 or isinstance(end, int)
+        )
         if before == 0 and not overhangs:
             return start, start + kernel, kernel
         first, stop = m.maximum(start, 0), m.minimum(start + kernel, size)

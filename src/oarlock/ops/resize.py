@@ -30,7 +30,9 @@ class Upsample(Indexed):
     def infer(self, x: TensorType) -> TensorType:
         require_rank(x, 4, "the input")
         require(min(self.factors) > 0, "the factors must be > 0")
-        return x.with_shape((x.shape[0], x.shape[1] * self.factors[0], x.shape[2] * self.factors[1], x.shape[3]))
+        return x.with_shape(
+            (x.shape[0], x.shape[1] * self.factors[0], x.shape[2] * self.factors[1], x.shape[3])
+        )
 
     def reference(self, *arrays: Array) -> Array:
         return arrays[0].repeat(self.factors[1], 2).repeat(self.factors[0], 1)
@@ -56,7 +58,9 @@ class Resize(Indexed):
         require_rank(x, len(self.size) + 2, "the input")
         if self.method != "nearest":
             float_dtype(x)
-        require(steps is None or steps.shape == (len(self.size),), f"expected a scale for each axis, not {steps}")
+        require(
+            steps is None or steps.shape == (len(self.size),), f"expected a scale for each axis, not {steps}"
+        )
         for old, new in zip(x.shape[1:-1], self.size, strict=True):
             require_at_least(old, 1, "each size of the image")
             require_at_least(new, 1, "each size of the resized image")
@@ -72,7 +76,9 @@ class Resize(Indexed):
             else:
                 step = m.cast(old, real) / m.cast(new, real) if steps is None else m.cast(steps[axis], real)
             at = m.cast(position, real)
-            taps.append(self._taps(m, step * (at + 0.5) - 0.5 if self.alignment == "edges" else step * at, old))
+            taps.append(
+                self._taps(m, step * (at + 0.5) - 0.5 if self.alignment == "edges" else step * at, old)
+            )
         if self.method == "nearest":
             return x[(n, *(only for ((only, _),) in taps), c)]
         total = None

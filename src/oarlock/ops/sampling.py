@@ -61,7 +61,9 @@ class GridSample(Indexed):
         ]
         if self.mode == "bilinear":
             return sample(m, x, point[0], positions, c)
-        taps = [_tap(m, _nearest(m, position), 1.0, size) for position, size in zip(positions, sizes, strict=True)]
+        taps = [
+            _tap(m, _nearest(m, position), 1.0, size) for position, size in zip(positions, sizes, strict=True)
+        ]
         value = x[(point[0], *(at for at, _ in taps), c)]
         for _, inside in taps:
             value = m.where(inside > 0, value, 0.0)
@@ -128,7 +130,10 @@ class Patches(Indexed):
         for axis, (before, after) in enumerate(self.padding):
             require_at_least(self.kernel[axis], 1, "each size of the window")
             require_at_least(x.shape[1 + axis], 1, "each size of the image")
-            padded, reach = x.shape[1 + axis] + before + after, (self.kernel[axis] - 1) * self.dilations[axis] + 1
+            padded, reach = (
+                x.shape[1 + axis] + before + after,
+                (self.kernel[axis] - 1) * self.dilations[axis] + 1,
+            )
             require_at_least(padded, reach, "each padded size of the image")
             sizes.append((padded - reach) // self.strides[axis] + 1)
         taps = (x.shape[0], *sizes, *self.kernel)
@@ -142,7 +147,9 @@ class Patches(Indexed):
     def at(self, m: Algebra, index: Sequence[Any], x: Any, offsets: Any = None) -> Any:
         n, c = index[0], index[5]
         row, column = positions = [
-            index[1 + axis] * self.strides[axis] + index[3 + axis] * self.dilations[axis] - self.padding[axis][0]
+            index[1 + axis] * self.strides[axis]
+            + index[3 + axis] * self.dilations[axis]
+            - self.padding[axis][0]
             for axis in (0, 1)
         ]
         if offsets is not None:
@@ -150,4 +157,6 @@ class Patches(Indexed):
             moved = [m.cast(at, real) + offsets[(*index[:5], axis)] for axis, at in enumerate(positions)]
             return sample(m, x, n, moved, c)
         inside = (row >= 0) & (row < x.shape[1]) & (column >= 0) & (column < x.shape[2])
-        return m.where(inside, x[n, m.clamp(row, 0, x.shape[1] - 1), m.clamp(column, 0, x.shape[2] - 1), c], 0)
+        return m.where(
+            inside, x[n, m.clamp(row, 0, x.shape[1] - 1), m.clamp(column, 0, x.shape[2] - 1), c], 0
+        )

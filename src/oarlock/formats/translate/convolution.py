@@ -20,7 +20,9 @@ from oarlock.ops.movement import Concat, Slice, replaced
 _TRANSPOSED = "conv2d_transpose|depthwise_conv2d_transpose"
 
 
-@translates("conv2d|depthwise_conv2d(x, weight)", "conv2d|depthwise_conv2d(x=Input, weight=Filter, Bias) -> Output")
+@translates(
+    "conv2d|depthwise_conv2d(x, weight)", "conv2d|depthwise_conv2d(x=Input, weight=Filter, Bias) -> Output"
+)
 @translates("conv3d(x, weight)", "conv3d(x=Input, weight=Filter, Bias) -> Output")
 def convolution(
     b: Builder,
@@ -45,7 +47,9 @@ def convolution(
     return to_layout(b, y if bias is None else b.add(Add(), y, bias), data_format)
 
 
-@translates(f"{_TRANSPOSED}(x, weight, output_size)", f"{_TRANSPOSED}(x=Input, weight=Filter, Bias) -> Output")
+@translates(
+    f"{_TRANSPOSED}(x, weight, output_size)", f"{_TRANSPOSED}(x=Input, weight=Filter, Bias) -> Output"
+)
 @translates("conv3d_transpose(x, weight)", "conv3d_transpose(x=Input, weight=Filter) -> Output")
 def transposed_convolution(
     b: Builder,
@@ -69,7 +73,9 @@ def transposed_convolution(
     if output_size:
         axes = zip(output_size, x.shape[1:-1], strides, reaches, padding, strict=True)
         extra = [out - (n - 1) * stride - reach - 1 + sum(pad) for out, n, stride, reach, pad in axes]
-    flat = Conv2dTranspose(pair(strides[-2:]), pair(padding[-2:]), pair(dilations[-2:]), groups, pair(extra[-2:]))
+    flat = Conv2dTranspose(
+        pair(strides[-2:]), pair(padding[-2:]), pair(dilations[-2:]), groups, pair(extra[-2:])
+    )
     if x.rank == 4:
         y = b.add(flat, x, weight)
     else:  # in depth: spread the slices apart, and convolve with the taps reversed

@@ -30,12 +30,18 @@ def to_layout(b: Builder, x: Value, layout: Layout) -> Value:
 
 
 def pair(items: Sequence[T]) -> tuple[T, T]:
-    require(len(items) == 2, f"expected a setting for the height and one for the width, but found {list(items)}")
+    require(
+        len(items) == 2, f"expected a setting for the height and one for the width, but found {list(items)}"
+    )
     return items[0], items[1]
 
 
 def padding_of(
-    paddings: Sequence[Dim], rule: PaddingRule, sizes: Sequence[Dim], kernel: Sequence[Dim], strides: Sequence[int]
+    paddings: Sequence[Dim],
+    rule: PaddingRule,
+    sizes: Sequence[Dim],
+    kernel: Sequence[Dim],
+    strides: Sequence[int],
 ) -> list[tuple[Dim, Dim]]:
     """The padding before and after each spatial axis."""
     if rule == "VALID":
