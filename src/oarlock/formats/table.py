@@ -29,11 +29,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted, suggestion
+from oarlock.formats import user_ops
 from oarlock.formats.arguments import Converter, Operands, Ragged, Site, converters
 from oarlock.formats.program import Slot, Vocabulary
 from oarlock.graph.graph import Value
 from oarlock.graph.types import ArrayType
 from oarlock.ops.builder import Builder, as_tuple
+from oarlock.ops.custom import USER_OPS, UserOp
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -94,7 +96,7 @@ class Translation:
         self, b: Builder, inputs: Mapping[Slot, Operands], attrs: Mapping[str, Any], site: Site
     ) -> dict[Slot, list[Ragged]]:
         """Build the op. Slots that are missing from the result have no value at inference."""
-        self._refuse_unknown(inputs, attrs)
+        self.refuse_unknown(inputs, attrs)
         arguments = {
             p.name: site if p.converter.is_site else p.take(b, inputs, attrs) for p in self._parameters
         }
@@ -110,7 +112,7 @@ class Translation:
             if result is not None
         }
 
-    def _refuse_unknown(self, inputs: Mapping[Slot, Operands], attrs: Mapping[str, Any]) -> None:
+    def refuse_unknown(self, inputs: Mapping[Slot, Any], attrs: Mapping[str, Any]) -> None:
         for slot, operands in inputs.items():
             # A legacy attribute that is given as a tensor arrives as a slot of its name.
             if operands and slot not in self.input_slots and slot not in self.attributes:
@@ -216,11 +218,20 @@ def translations() -> Mapping[tuple[Vocabulary, str], Translation]:
 
 
 def find(vocabulary: Vocabulary, op_type: str) -> Translation | None:
+    if user_op := USER_OPS.get(op_type.removeprefix("custom_op.")):
+        return _of_user(vocabulary, user_op)
     table = translations()
     found = table.get((vocabulary, op_type))
     if found is None and vocabulary == "pir":
         return table.get((vocabulary, op_type.removesuffix("_")))
     return found
+
+
+def _of_user(vocabulary: Vocabulary, op: UserOp) -> Translation:
+    slots = op.input_slots if vocabulary == "legacy" else range(len(op.input_slots))
+    operands = tuple((name, (slot,)) for name, slot in zip(user_ops.operand_names(op), slots, strict=True))
+    function = user_ops.builder_function(op)
+    return Translation(op.name, vocabulary, function, operands, {}, op.output_slots, frozenset(), {})
 
 
 @functools.cache
