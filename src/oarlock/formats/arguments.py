@@ -36,7 +36,7 @@ from oarlock.graph.graph import Value
 from oarlock.graph.guards import require_equal
 from oarlock.graph.types import ArrayType
 from oarlock.ops.builder import Builder, known_dims
-from oarlock.ops.dims import is_integer
+from oarlock.ops.dims import depends_on_data, is_integer
 from oarlock.ops.movement import Concat, Reshape
 
 _LONGEST_LIST = 4096  # numbers in a setting that is given as a tensor
@@ -67,6 +67,7 @@ class Site:
     op_type: str
     vocabulary: Vocabulary = "legacy"
     outputs: Mapping[Slot, Sequence[Declared | None]] = field(default_factory=dict)
+    is_before_paddle_3: bool = False
 
     @property
     def output_count(self) -> int:
@@ -91,11 +92,6 @@ class Site:
 
 class NeedsInputShapes(UnsupportedError):
     """The op can be translated only once the model's input shapes are pinned."""
-
-
-def depends_on_data(size: Dim) -> bool:
-    """Whether pinning the model's input shapes would still leave this size unknown."""
-    return isinstance(size, Sym) and any("#" in name for name in size.symbols)
 
 
 def static(size: Dim, what: str) -> int:

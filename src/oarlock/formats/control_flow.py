@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from oarlock.core.errors import OarlockError, ShapeError, UnsupportedError, quoted
-from oarlock.core.symbolic import minimum, product, symbols_of
+from oarlock.core.symbolic import bounds, minimum, product, symbols_of
 from oarlock.formats import program
 from oarlock.formats.arguments import Ragged
 from oarlock.formats.translate.constants import as_type, full
@@ -20,8 +20,11 @@ from oarlock.graph.graph import Block, Value
 from oarlock.graph.guards import Inference, require, unknown_size
 from oarlock.graph.types import ArrayType, TensorType
 from oarlock.ops.arrays import VARIES, BlankArrayType, NewArray, joined
-from oarlock.ops.builder import Builder
+from oarlock.ops.base import Elementwise, Reindex
+from oarlock.ops.builder import MAX_SETTING_SIZE, Builder
 from oarlock.ops.control import Fail, If, While
+from oarlock.ops.dims import Dims
+from oarlock.ops.logic import Where
 
 _MOST_PASSES = 64
 _UNDEFINED_MARK = 1.77113e27  # what Paddle's exporter fills a variable with that Python has not assigned yet
@@ -175,9 +178,30 @@ def _branch(t: Translator, condition: Value, arms: Sequence[Callable[[], None]],
             body.block, body.inference = Block(), Inference(counter=b.inference.counter)
         blocks.append(body.finish(b, partial(results, body, values)))
     local = {value for block in blocks for node in block.nodes for value in node.outputs}
-    for name, value in zip(names, b.node(If(), [condition], map(_named, types), blocks), strict=True):
+    if _is_a_mere_choice(*blocks):
+        b.block.nodes += [node for block in blocks for node in block.nodes]
+        pairs = zip(*(block.results for block in blocks), strict=True)
+        chosen = tuple(x if x is y else b.add(Where(), condition, x, y) for x, y in pairs)
+    else:
+        chosen = b.node(If(), [condition], map(_named, types), blocks)
+    for name, value in zip(names, chosen, strict=True):
         lod, *others = {values[name].lod for values in given if name in values}
         t.variables[name] = Ragged(value, () if others or local.intersection(lod) else lod)
+
+
+def _is_a_mere_choice(then: Block, otherwise: Block) -> bool:
+    """Whether running both arms costs nothing and cannot fail, as for a flag or a counter. No branch is needed."""
+    return (
+        not (then.guards or otherwise.guards)
+        and all(
+            x.type == y.type and not isinstance(x.type, ArrayType)
+            for x, y in zip(then.results, otherwise.results, strict=True)
+        )
+        and all(
+            isinstance(node.op, Elementwise | Reindex | Dims) and bounds(node.output.type.size)[1] <= MAX_SETTING_SIZE
+            for node in (*then.nodes, *otherwise.nodes)
+        )
+    )
 
 
 def _if(t: Translator, op: program.Op) -> None:

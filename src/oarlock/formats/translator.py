@@ -66,6 +66,7 @@ class Translator:
             op.type,
             self.program.vocabulary,
             {slot: [declared.get(name) for name in names] for slot, names in op.outputs.items()},
+            self.program.vocabulary == "legacy" and self.program.version < 3_000_000,
         )
         inputs = {slot: [self.read(name) for name in names] for slot, names in op.inputs.items()}
         for slot, results in translation.apply(self.b, inputs, op.attrs, site).items():

@@ -19,11 +19,13 @@ from oarlock.graph.graph import Block, Node, Value
 from oarlock.graph.guards import Inference
 from oarlock.graph.op import Op
 from oarlock.graph.types import Array, ArrayType, TensorType
+from oarlock.ops import ratios
 from oarlock.ops.base import Reindex
 from oarlock.ops.dims import Dims, ReadDims, is_integer
 from oarlock.ops.movement import Expand, Reshape, Transpose
 
 MAX_SETTING_SIZE = 64  # elements of a tensor that may hold sizes, axes or the like
+_MOST_FACTORS = 64
 
 
 class Builder:
@@ -34,6 +36,8 @@ class Builder:
         self.origin = ""
         self.fold_limit = fold_limit
         self.inference = Inference()
+        self._ratios: dict[Value, Array] = {}  # of small floats and bools that were computed from sizes
+        self._read: dict[tuple[Block, Value], Shape] = {}
 
     def parameter(self, type: TensorType, name: str = "") -> Value:
         self.block.parameters.append(value := Value(type, name))
@@ -64,7 +68,19 @@ class Builder:
             types = as_tuple(op.infer(*(value.type for value in inputs)))
         for type in types:
             check_limits(type)
-        return self._fold(op, inputs, types) or self.node(op, inputs, types)
+        if folded := self._fold(op, inputs, types):
+            return folded
+        followed = self._follow(op, inputs, types)
+        if followed is None:
+            return self.node(op, inputs, types)
+        (type,) = types
+        is_decided = type.dtype == np.bool_ and all(isinstance(ratio.top, int) for ratio in followed.flat)
+        if is_integer(type.dtype) or is_decided:
+            with self.inference.active():
+                return (self.dims([ratio.size() for ratio in followed.flat], type.dtype, followed.shape),)
+        (output,) = self.node(op, inputs, types)
+        self._ratios[output] = followed
+        return (output,)
 
     def node(
         self, op: Op, inputs: Sequence[Value], types: Iterable[TensorType], blocks: Sequence[Block] = ()
@@ -98,10 +114,11 @@ class Builder:
         count = value.type.size
         if isinstance(count, Sym) or count > MAX_SETTING_SIZE:
             raise ShapeError(f"a list of sizes must have a small, fixed length, but is {value.type}")
-        with self.inference.active():
-            read, dims = ReadDims.with_symbols(count)
-        self.add_many(read, value)
-        return dims
+        if (self.block, value) not in self._read:
+            with self.inference.active():
+                read, self._read[self.block, value] = ReadDims.with_symbols(count)
+            self.add_many(read, value)
+        return self._read[self.block, value]
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         shape = tuple(shape)
@@ -140,11 +157,35 @@ class Builder:
         if largest > MAX_SETTING_SIZE or len(types) > 1 or not is_integer(types[0].dtype):
             return ()
         known = [known_dims(value) for value in inputs]
-        folded = None if any(array is None for array in known) else op.fold_dims(*known)
+        if any(array is None or any(map(_is_unwieldy, array.flat)) for array in known):
+            return ()
+        folded = op.fold_dims(*known)
         if folded is None:
             return ()
         folded = np.asarray(folded, object)
         return (self.dims(folded.flat, types[0].dtype, folded.shape),)
+
+    def _follow(self, op: Op, inputs: Sequence[Value], types: tuple[TensorType, ...]) -> Array | None:
+        """The output as ratios of sizes, if the inputs are sizes, such ratios and small constants."""
+        if len(types) != 1 or not all(map(_is_setting, (*types, *(value.type for value in inputs)))):
+            return None
+        operands = []
+        for value in inputs:
+            known = known_dims(value) if value.constant is None else value.constant
+            operand = self._ratios.get(value) if known is None else ratios.ratios_of(known)
+            if operand is None or any(_is_unwieldy(ratio.top) for ratio in operand.flat):
+                return None
+            operands.append(operand)
+        return ratios.follow(op, operands, types[0].dtype)
+
+
+def _is_setting(type: TensorType) -> bool:
+    return not isinstance(type, ArrayType) and isinstance(size := type.size, int) and 0 < size <= MAX_SETTING_SIZE
+
+
+def _is_unwieldy(size: Dim) -> bool:
+    """Squaring a size again and again would take time without limit; such a value is computed at run time."""
+    return isinstance(size, Sym) and sum(len(atoms) for atoms, _ in size.terms) > _MOST_FACTORS
 
 
 def known_dims(value: Value) -> Array | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oarlock.core.symbolic import Shape
+from oarlock.core.symbolic import Dim, Shape, Sym
 from oarlock.graph.guards import require, unknown_size
 from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, DType, TensorType
@@ -41,6 +41,11 @@ class ReadDims(Op):
 
     def reference(self, x: Array) -> tuple[()]:
         return ()
+
+
+def depends_on_data(size: Dim) -> bool:
+    """Whether pinning the model's input shapes would still leave this size unknown."""
+    return isinstance(size, Sym) and any("#" in name for name in size.symbols)
 
 
 def is_integer(dtype: DType) -> bool:

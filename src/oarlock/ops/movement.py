@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock.compiler import tensor as te
+from oarlock.compiler.expr import Expr, as_expr, select
 from oarlock.core.symbolic import Dim, Shape, evaluate, format_shape, product, total
 from oarlock.graph.guards import require, require_at_least, require_equal
 from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, TensorType
 from oarlock.graph.view import View
-from oarlock.ops.base import Reindex, same_dtype
+from oarlock.ops.base import Formula, Reindex, same_dtype
 
 
 def bound(shape: Shape) -> tuple[int, ...]:
@@ -128,6 +130,43 @@ class Concat(Op):
 
     def fold_dims(self, *parts: Array) -> Array:
         return self.reference(*parts)
+
+
+@op("set_slice")
+class SetSlice(Formula):
+    """The first input with a region replaced by the second. Each axis has a start, a count and a step."""
+
+    spans: tuple[tuple[Dim, Dim, int], ...]
+
+    def infer(self, x: TensorType, part: TensorType) -> TensorType:
+        same_dtype((x, part))
+        require(x.rank == part.rank == len(self.spans), f"{part} is no region of {x}")
+        for axis, span in enumerate(self.spans):
+            Slice(axis, *span).infer(x)
+            require_equal(part.shape[axis], span[1], f"the sizes of a region and its values along axis {axis}")
+        return x
+
+    def reference(self, x: Array, part: Array) -> Array:
+        region = result = x.copy()
+        for axis, span in enumerate(self.spans):
+            region = Slice(axis, *span).reference(region)
+        region[...] = part
+        return result
+
+    def compute(self, x: te.Tensor, part: te.Tensor) -> te.Tensor:
+        def element(*indices: Expr) -> Expr:
+            inside, sources = as_expr(True), list(indices)
+            for axis, (start, count, step) in enumerate(self.spans):
+                if (start, count, step) != (0, x.shape[axis], 1):
+                    distance = indices[axis] - start if step > 0 else as_expr(start) - indices[axis]
+                    sources[axis] = distance // abs(step)
+                    inside &= (distance >= 0) & (sources[axis] < count) & (distance % abs(step) == 0)
+            return select(inside, part[sources], x[indices])
+
+        return te.compute(x.shape, element, "set_slice")
+
+    def fold_dims(self, x: Array, part: Array) -> Array | None:
+        return None if self.symbols() else self.reference(x, part)
 
 
 def replaced(shape: Shape, axis: int, size: Dim) -> Shape:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oarlock.core.symbolic import Dim, bounds, format_shape, maximum, minimum, product, total
-from oarlock.formats.arguments import Ragged, Site, depends_on_data, static
+from oarlock.formats.arguments import Ragged, Site, static
 from oarlock.formats.table import translates
 from oarlock.graph.graph import Value
 from oarlock.graph.guards import require, require_at_least, require_equal
 from oarlock.ops.base import broadcast_shapes, normalise_axis
 from oarlock.ops.builder import Builder
+from oarlock.ops.dims import depends_on_data
 
 
 def is_negative(size: Dim) -> Dim:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from oarlock.core.limits import MAX_RANK
 from oarlock.core.symbolic import Dim, bounds, ceil_div, maximum, minimum, total
-from oarlock.formats.arguments import Ragged, Site, TensorArray, depends_on_data, static
+from oarlock.formats.arguments import Ragged, Site, TensorArray, read_sizes, static
 from oarlock.formats.table import translates
 from oarlock.formats.translate.shapes import is_negative
 from oarlock.graph.graph import Value
@@ -13,7 +15,9 @@ from oarlock.graph.guards import require, require_at_least, require_equal
 from oarlock.ops.arithmetic import Add
 from oarlock.ops.arrays import ArrayRead, ArraySlice
 from oarlock.ops.base import normalise_axis
-from oarlock.ops.builder import Builder
+from oarlock.ops.builder import Builder, known_dims
+from oarlock.ops.dims import depends_on_data
+from oarlock.ops.indexing import Gather
 from oarlock.ops.movement import Concat, Slice
 
 # Clamping is exact, but leaves sizes such as min(n, 1) that no longer equal their neighbours. So an index
@@ -48,7 +52,7 @@ def _clamped(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
     return minimum(maximum(_from_front(index, size), low), high)
 
 
-def span(b: Builder, size: Dim, start: Dim, end: Dim, step: int = 1) -> tuple[Dim, Dim]:
+def span(size: Dim, start: Dim, end: Dim, step: int = 1) -> tuple[Dim, Dim]:
     """The first index and the count of `range(size)[start:end:step]`."""
     require(step != 0, "the step of a slice must not be 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
@@ -70,6 +74,70 @@ def _without(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     return b.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
+@dataclass(frozen=True)
+class Cut:
+    """What a slice takes of one axis. The start of a dropped axis may be an unchecked one-element tensor."""
+
+    start: Dim | Value
+    count: Dim
+    step: int = 1
+    is_dropped: bool = False
+
+
+def _entries(b: Builder, given: Sequence[Value | Dim]) -> list[Value | Dim]:
+    """One item for each element of the tensors, a size where that is known."""
+    entries: list[Value | Dim] = []
+    for item in given:
+        if not isinstance(item, Value):
+            entries.append(item)
+        elif (known := known_dims(item)) is not None:
+            entries += known.flat
+        elif item.producer is not None and isinstance(item.producer.op, Concat) and item.rank == 1:
+            entries += _entries(b, item.producer.inputs)
+        else:
+            count = static(item.type.size, "the number of bounds")
+            require(count <= MAX_RANK, f"{item.type} holds more bounds than a tensor has axes")
+            entries += [narrow(b, b.reshape(item, (count,)), 0, index, 1) for index in range(count)]
+    return entries
+
+
+def _size(b: Builder, entry: Value | Dim) -> Dim:
+    return read_sizes(b, entry)[0] if isinstance(entry, Value) else entry
+
+
+def cuts(
+    b: Builder,
+    site: Site,
+    x: Value,
+    axes: Sequence[int],
+    starts: Sequence[Value | Dim],
+    ends: Sequence[Value | Dim],
+    steps: Sequence[int],
+    dropped: Sequence[int],
+) -> dict[int, Cut]:
+    """By axis, from the attributes that Paddle's slicing and slice assignment share."""
+    starts, ends, steps = _entries(b, starts), _entries(b, ends), steps or [1] * len(axes)
+    require(len(axes) == len(starts) == len(ends) == len(steps), "each axis needs one start, end and step")
+    require(x.rank > 0 or not axes, "a 0-d tensor cannot be sliced")
+    axes, dropped = ([normalise_axis(axis, x.rank) for axis in each] for each in (axes, dropped))
+    require(len(set(axes)) == len(axes) and {*dropped} <= {*axes}, "an axis is named twice, or only dropped")
+    result = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[axis]
+        if axis not in dropped:
+            if site.is_before_paddle_3 and step < 0 and end == -1:  # how it wrote x[::-1]
+                end = -_INT32_MAX
+            result[axis] = Cut(*span(size, _size(b, start), _size(b, end), step), step)
+        elif isinstance(start, Value):
+            result[axis] = Cut(start, 1, is_dropped=True)
+        else:  # x[i], which exporters write as i:i+1 even where i is -1
+            first = _from_front(start, size)
+            require_at_least(first, 0, f"the index along axis {axis}")
+            require_at_least(size, first + 1, f"the size of the indexed axis {axis}")
+            result[axis] = Cut(first, 1, is_dropped=True)
+    return result
+
+
 _BOUNDS = "x=Input, starts=StartsTensor|StartsTensorList, ends=EndsTensor|EndsTensorList"
 
 
@@ -81,33 +149,28 @@ _BOUNDS = "x=Input, starts=StartsTensor|StartsTensorList, ends=EndsTensor|EndsTe
 )
 def slice_(
     b: Builder,
+    site: Site,
     x: Value | TensorArray,
     axes: Sequence[int],
-    starts: Sequence[Dim],
-    ends: Sequence[Dim],
+    starts: Sequence[Value | Dim],
+    ends: Sequence[Value | Dim],
     strides: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
 ) -> Value:
-    strides = strides or [1] * len(axes)
-    require(len(axes) == len(starts) == len(ends) == len(strides), "each axis needs one start, end and step")
     if isinstance(x, TensorArray):
-        require(list(strides) == [1], "a tensor array can be sliced only along itself, in steps of 1")
+        require(list(axes) == [0] and set(strides) <= {1}, "a tensor array is sliced along itself, in steps of 1")
+        start, end = (e if isinstance(e, Value) else b.dims([e]) for e in _entries(b, [*starts, *ends]))
         if decrease_axis:
-            return b.add(ArrayRead(from_end=True), x.value, b.dims(starts))
-        return b.add(ArraySlice(), x.value, b.dims(starts), b.dims(ends))
-    require(x.rank > 0 or not axes, "a 0-d tensor cannot be sliced")
-    dropped = [normalise_axis(axis, x.rank) for axis in decrease_axis]
-    for axis, start, end, step in zip(axes, starts, ends, strides, strict=True):
-        axis = normalise_axis(axis, x.rank)
-        size = x.shape[axis]
-        if axis in dropped:  # x[i], which exporters write as i:i+1 even where i is -1
-            first = _from_front(start, size)
-            require_at_least(first, 0, f"the index along axis {axis}")
-            require_at_least(size, first + 1, f"the size of the indexed axis {axis}")
-            x = narrow(b, x, axis, first, 1)
-        else:
-            x = narrow(b, x, axis, *span(b, size, start, end, step), step)
-    return _without(b, x, dropped)
+            return b.add(ArrayRead(from_end=True), x.value, start)
+        return b.add(ArraySlice(), x.value, start, end)
+    chosen = cuts(b, site, x, axes, starts, ends, strides, decrease_axis)
+    for axis, cut in chosen.items():
+        if not isinstance(cut.start, Value):
+            x = narrow(b, x, axis, cut.start, cut.count, cut.step)
+    for axis, cut in chosen.items():  # these copy, so they come last
+        if isinstance(cut.start, Value):
+            x = b.add(Gather(axis, wraps=True), x, b.reshape(cut.start, (1,)))
+    return _without(b, x, [axis for axis, cut in chosen.items() if cut.is_dropped])
 
 
 @translates("crop(x, shape, offsets)", "crop(X, like=Y, Offsets)")
