@@ -1,0 +1,108 @@
+"""Checks what a caller feeds to a model, and converts it where that keeps its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from oarlock.core import dlpack
+from oarlock.core.dtypes import DType, is_float
+from oarlock.core.errors import OarlockError, ShapeError, quoted, suggestion
+from oarlock.core.tensor import Tensor, as_tensor
+from oarlock.graph.graph import Port
+
+
+def declared_shape(port: Port) -> tuple[int, ...]:
+    """With -1 for the sizes that vary."""
+    return tuple(size if isinstance(size, int) else -1 for size in port.type.shape)
+
+
+def in_order(ports: Sequence[Port], feeds: Mapping[str, object] | Sequence[object]) -> Sequence[object]:
+    names = [port.name for port in ports]
+    if isinstance(feeds, Mapping):
+        for name in feeds:
+            if name not in names:
+                hint = suggestion(str(name), names)
+                raise OarlockError(f"The model has no input {quoted(name)}; it takes {_listing(names)}.{hint}")
+        if len(feeds) < len(names):
+            missing = _listing([name for name in names if name not in feeds])
+            raise OarlockError(f"No value was given for {missing}; the model takes {_listing(names)}")
+        return [feeds[name] for name in names]
+    if not isinstance(feeds, list | tuple):
+        raise OarlockError(
+            f"Expected a dict or a list with the inputs {_listing(names)}, not a {type(feeds).__name__}"
+        )
+    if len(feeds) != len(names):
+        raise OarlockError(f"The model takes {len(names)} input(s), {_listing(names)}, but got {len(feeds)}")
+    return feeds
+
+
+def checked(port: Port, data: object) -> Tensor:
+    """`data` as a dense tensor of the port's dtype and of a shape that the port allows."""
+    try:
+        given = as_tensor(data)
+    except (OarlockError, BufferError) as error:
+        raise OarlockError(f"Input {quoted(port.name)}: {error}") from None
+    shape, wanted = given.shape, port.type.shape
+    if len(shape) != len(wanted) or any(type(n) is int and n != m for n, m in zip(wanted, shape, strict=True)):
+        rank = f" (rank {len(shape)} instead of {len(wanted)})" * (len(shape) != len(wanted))
+        raise ShapeError(
+            f"Input {quoted(port.name)} has shape {list(shape)}, but the model expects "
+            f"{list(declared_shape(port))}{rank}"
+        )
+    if given.dtype == port.type.dtype:
+        return given
+    has_dtype = isinstance(data, np.ndarray | np.generic) or dlpack.is_source(data)
+    converted = _converted(port, given, is_plain=not has_dtype or not given.size)
+    converted.lod = given.lod
+    return converted
+
+
+def lod_offsets(port: Port, given: Tensor, is_needed: bool) -> list[Tensor]:
+    """A tensor of offsets per level. They are empty if the LoD is left out, and no op needs it."""
+    lod = given.lod
+    if not lod and not is_needed:
+        return [as_tensor(np.empty(0, np.int64))] * port.lod_levels
+    if len(lod) != port.lod_levels:
+        raise ShapeError(
+            f"Input {quoted(port.name)} has {len(lod)} level(s) of LoD, but the model expects {port.lod_levels}: "
+            "give the sequences' offsets, as in ol.tensor(array, lod=[[0, 2, 5]])"
+        )
+    counts = [len(level) - 1 for level in lod[1:]] + [given.shape[0] if given.shape else 0]
+    for level, count in zip(lod, counts, strict=True):
+        if not level or level[0] != 0 or level[-1] != count or any(a > b for a, b in pairwise(level)):
+            raise ShapeError(
+                f"Input {quoted(port.name)} has the LoD level {quoted(level, 60)}, which does not match its "
+                f"{count} rows: the offsets must rise from 0 to {count}"
+            )
+    return [as_tensor(np.array(level, np.int64)) for level in lod]
+
+
+def _converted(port: Port, given: Tensor, is_plain: bool) -> Tensor:
+    found, wanted, array = given.dtype, port.type.dtype, given.numpy()
+    problem = f"Input {quoted(port.name)} is {found}, but the model expects {wanted}"
+    if _kind(found) != _kind(wanted) and not (is_plain and (found.kind in "iu" or not array.size)):
+        raise OarlockError(f"{problem}. {_advice(found, wanted)}")
+    with np.errstate(all="ignore"):
+        result = array.astype(wanted)
+    if wanted.kind in "iub" and not np.array_equal(result, array):
+        raise OarlockError(f"{problem}, which cannot hold its values from {array.min()} to {array.max()}")
+    return as_tensor(result)
+
+
+def _kind(dtype: DType) -> str:
+    return "f" if is_float(dtype) else dtype.kind.replace("u", "i")
+
+
+def _advice(found: DType, wanted: DType) -> str:
+    if found == np.uint8 and is_float(wanted):
+        return "Pixels must be scaled and normalised as in training, then converted with astype."
+    if is_float(found) and wanted.kind in "iu":
+        return "Ids must be integers; if these are whole numbers, convert them with astype."
+    return "If the values are meant as they are, convert them with astype."
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join(quoted(name, 60) for name in names) or "nothing"

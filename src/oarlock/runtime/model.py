@@ -1,0 +1,167 @@
+"""`load`, and the `Model` that it gives."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from oarlock.core.device import get_device
+from oarlock.core.dtypes import DType
+from oarlock.core.errors import OarlockError, ShapeError, quoted, suggestion
+from oarlock.core.files import Source
+from oarlock.core.limits import MAX_THREADS
+from oarlock.core.place import Place, as_place
+from oarlock.core.tensor import Tensor
+from oarlock.devices.cpu import default_threads
+from oarlock.formats.source import locate
+from oarlock.graph.graph import Graph, Port
+from oarlock.runtime.engine import Options
+from oarlock.runtime.inputs import checked, declared_shape, in_order, lod_offsets
+from oarlock.runtime.loader import Loader
+from oarlock.runtime.reference import GuardFailed
+
+ENGINES = ("auto", "compiled", "reference")
+PRECISIONS = ("float32", "bfloat16")
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. A size that varies is -1."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    lod_levels: int = 0
+
+
+class Model:
+    """A loaded model; make one with `load`. Any number of threads may run it at once."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._engine = loader.engine()
+        graph = self._engine.graph
+        self._needs_lod = _ports_with_lod_in_use(graph)
+        self.inputs: list[TensorSpec] = [_spec(port) for port in graph.inputs]
+        self.outputs: list[TensorSpec] = [_spec(port) for port in graph.outputs]
+
+    @property
+    def place(self) -> Place:
+        return self._loader.options.place
+
+    @property
+    def threads(self) -> int:
+        return self._loader.options.threads
+
+    @property
+    def precision(self) -> str:
+        """The precision in use, which is float32 where the one asked for cannot be had."""
+        return self._loader.options.precision
+
+    @property
+    def engine(self) -> str:
+        """The engine in use: "compiled" or "reference"."""
+        return self._loader.options.engine
+
+    def run(self, inputs: Mapping[str, object] | Sequence[object]) -> list[Tensor]:
+        """The outputs, in the order of `outputs`, for inputs by name or in order."""
+        tensors = self._prepare(inputs)
+        try:
+            results = self._engine.run(tensors)
+        except GuardFailed as failure:
+            results = self._run_specialised(tensors, failure)
+        outputs, remaining = [], iter(results)
+        for port in self._engine.graph.outputs:
+            outputs.append(output := next(remaining).to(self.place))
+            if port.lod_levels:
+                output.lod = [level.numpy().tolist() for level in islice(remaining, port.lod_levels) if level.size]
+        return outputs
+
+    def __call__(self, *inputs: object) -> list[Tensor]:
+        return self.run(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else inputs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{quoted(spec.name)}: {spec.dtype}{list(spec.shape)}" for spec in specs)
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"<Model ({inputs}) -> ({outputs}), {self.engine}, on {self.place}>"
+
+    def _prepare(self, inputs: Mapping[str, object] | Sequence[object]) -> list[Tensor]:
+        ports, tensors = self._engine.graph.inputs, []
+        for port, data in zip(ports, in_order(ports, inputs), strict=True):
+            tensors.append(given := checked(port, data))
+            if port.lod_levels:
+                tensors += lod_offsets(port, given, port.name in self._needs_lod)
+        return tensors
+
+    def _run_specialised(self, tensors: list[Tensor], failure: GuardFailed) -> list[Tensor]:
+        """The graph assumed something of the sizes that these break, such as that none of them broadcasts."""
+        shapes, position = {}, 0
+        for port in self._engine.graph.inputs:
+            shapes[port.name] = tensors[position].shape
+            position += 1 + port.lod_levels
+        try:
+            for engine in self._loader.specialised(self._engine.graph.inputs, shapes):
+                try:
+                    return engine.run(tensors)
+                except GuardFailed as again:
+                    failure = again
+            raise failure
+        except ShapeError as error:
+            given = ", ".join(f"{quoted(name)} of shape {list(shape)}" for name, shape in shapes.items())
+            cause = str(error).removeprefix(f"{self._loader.source.name}: ")
+            raise ShapeError(f"The model cannot run on {given}: {cause}") from None
+
+
+def load(
+    source: Source,
+    params: Source | None = None,
+    place: str = "cpu",
+    threads: int | None = None,
+    precision: str = "float32",
+    engine: str = "auto",
+) -> Model:
+    """Load a Paddle inference model.
+
+    `source` is a folder, a file, a prefix or the program's bytes; `params` is the weights' path or bytes, when
+    they are not beside it. The engine "auto" compiles, or warns and runs on NumPy if it cannot; "compiled"
+    makes that an error; "reference" runs each op on NumPy, with no rewrites.
+    """
+    options = Options(
+        as_place(place),
+        _thread_count(threads),
+        _choice("precision", precision, PRECISIONS),
+        _choice("engine", engine, ENGINES),
+    )
+    get_device(options.place)
+    return Model(Loader(locate(source, params), options))
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is None:
+        return min(default_threads(), MAX_THREADS)
+    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+        raise OarlockError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}, or None")
+    return operator.index(threads)
+
+
+def _choice(what: str, value: str, known: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise OarlockError(f"The {what} {quoted(value)} is none of {', '.join(known)}.{suggestion(str(value), known)}")
+    return value
+
+
+def _spec(port: Port) -> TensorSpec:
+    return TensorSpec(port.name, declared_shape(port), port.type.dtype, port.lod_levels)
+
+
+def _ports_with_lod_in_use(graph: Graph) -> set[str]:
+    readers, parameters = graph.body.readers(), iter(graph.body.parameters)
+    return {
+        port.name
+        for port in graph.inputs
+        if any(any(readers[offsets]) for offsets in list(islice(parameters, 1 + port.lod_levels))[1:])
+    }
