@@ -19,6 +19,8 @@ _AXES = ("height", "width")
 
 
 class _Convolution(Op):
+    layout = "NHWC"
+
     strides: Pair
     padding: Padding
     dilations: Pair

@@ -24,6 +24,8 @@ _AXES = ("height", "width")
 
 
 class _Pool(Formula):
+    layout = "NHWC"
+
     kind: PoolKind
 
     def output_size(self, axis: int, size: Dim) -> Dim:

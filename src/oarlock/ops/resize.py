@@ -25,6 +25,8 @@ _CUBIC_SLOPE = -0.75
 class Upsample(Indexed):
     """Each pixel of [N, H, W, C] repeated: `x[n, y // factors[0], x // factors[1], c]`."""
 
+    layout = "NHWC"
+
     factors: tuple[int, int]
 
     def infer(self, x: TensorType) -> TensorType:
