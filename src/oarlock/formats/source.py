@@ -12,9 +12,10 @@ from pathlib import Path, PurePosixPath
 import xxhash
 
 from oarlock.core.errors import OarlockError, quoted
-from oarlock.core.files import Source, as_path
+from oarlock.core.files import Source
 from oarlock.core.limits import MAX_PROGRAM_BYTES
 from oarlock.formats.files import Folder, StoredFile, open_archive, refuse_impostor, shown
+from oarlock.formats.hub import local_path
 
 _PROGRAM_SUFFIXES = (".json", ".pdmodel")  # where both were exported, Paddle 3 prefers the first as well
 _OLD_PROGRAM_NAMES = ("__model__", "model")
@@ -46,13 +47,15 @@ class ModelSource:
         return hashlib.sha256(self.program).hexdigest() + weights.hexdigest()
 
 
-def locate(source: Source, params: Source | None = None) -> ModelSource:
-    """Find the model that `source` names: a folder, a file, a prefix, a .tar, or a program's bytes."""
+def locate(source: Source | ModelSource, params: Source | None = None) -> ModelSource:
+    """Find the model that `source` names: a folder, file, prefix, .tar or hf:// address, or a program's bytes."""
+    if isinstance(source, ModelSource):
+        return source
     folder, name, config = None, "", None
     if isinstance(source, bytes | bytearray | memoryview):
         file = StoredFile.in_memory("the program given as bytes", source)
     else:
-        folder, name = _find_program(as_path(source))
+        folder, name = _find_program(local_path(source))
         file = folder.files[name]
         config = folder.files.get(f"{PurePosixPath(name).stem}.yml") or folder.files.get("inference.yml")
     refuse_impostor(file, "a program", allowed=("JSON text", "a Paddle program"))
@@ -66,7 +69,7 @@ def locate(source: Source, params: Source | None = None) -> ModelSource:
     if isinstance(params, bytes | bytearray | memoryview):
         combined = StoredFile.in_memory("the weights given as bytes", params)
     elif params is not None:
-        path = as_path(params)
+        path = local_path(params)
         if os.path.isdir(path):
             folder = Folder.on_disk(path)
             combined = _combined_params(folder, name)

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from oarlock.core.dtypes import Array
+from oarlock.core.dtypes import Array, DType
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.symbolic import format_shape
 from oarlock.core.tensor_stream import Header, StreamReader
@@ -15,13 +15,26 @@ _MISMATCH = "so these are another model's weights"
 
 def read_weights(source: ModelSource, program: Program) -> dict[str, Array]:
     """Each weight by its variable."""
-    names = sorted(program.parameters, key=lambda name: name.encode(errors="surrogatepass"))
+    names = stored_names(program)
     if source.params is not None:
         # Paddle's tools leave an empty file for a model without weights.
         arrays = _read(source.params, names, program) if names or source.params.size else []
     else:
         arrays = [array for name in names for array in _read(_own_file(source, name), [name], program)]
     return {program.parameters[name]: array for name, array in zip(names, arrays, strict=True)}
+
+
+def stored_names(program: Program) -> list[str]:
+    """The weights, in the order in which a combined file holds them."""
+    return sorted(program.parameters, key=lambda name: name.encode(errors="surrogatepass"))
+
+
+def fits(declared: Declared, shape: tuple[int, ...], dtype: DType) -> bool:
+    if not declared.shape and (shape == (1,) or 0 in shape):
+        return True  # old exporters give no shape to scalars and to state that only training fills
+    return (len(shape), dtype) == (len(declared.shape), declared.dtype) and all(
+        wanted in (size, -1) for size, wanted in zip(shape, declared.shape, strict=True)
+    )
 
 
 def _own_file(source: ModelSource, name: str) -> StoredFile:
@@ -63,12 +76,7 @@ def _read(file: StoredFile, names: list[str], program: Program) -> list[Array]:
 
 
 def _check(name: str, found: Header, declared: Declared) -> None:
-    if not declared.shape and (found.shape == (1,) or 0 in found.shape):
-        return  # old exporters give no shape to scalars and to state that only training fills
-    fits = len(found.shape) == len(declared.shape) and all(
-        wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape, strict=True)
-    )
-    if not fits or found.dtype != declared.dtype:
+    if not fits(declared, found.shape, found.dtype):
         raise OarlockError(
             f"it holds {found.dtype}{format_shape(found.shape)} where the program expects {quoted(name)} as "
             f"{declared.dtype}{format_shape(declared.shape)}, {_MISMATCH}"

@@ -1,0 +1,66 @@
+"""Fetches `hf://OWNER/NAME[@REVISION][/PATH]` into the cache of huggingface_hub."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.files import PathLike, as_path
+
+_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
+# Repositories often hold the same model for other runtimes, and for training.
+_OTHER_WEIGHTS = (".safetensors", ".onnx", ".bin", ".pt", ".pth", ".gguf", ".pdparams", ".pdopt")
+
+
+def local_path(source: PathLike) -> Path:
+    """Where `source` lies on this machine. An hf:// address is fetched first."""
+    return _fetch(source) if isinstance(source, str) and source.startswith("hf://") else as_path(source)
+
+
+def _fetch(address: str) -> Path:
+    import glob
+    from urllib.parse import unquote
+
+    match = _ADDRESS.fullmatch(address.strip())
+    inside = PurePosixPath((match and match[3]) or "")
+    if not match or inside.is_absolute() or ".." in inside.parts:
+        raise OarlockError(f"{quoted(address)} is not of the form hf://OWNER/NAME[@REVISION][/PATH]")
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise OarlockError(
+            f"{quoted(address)} needs huggingface_hub: install Oarlock with its extra `hub`"
+        ) from None
+    wanted = None
+    if inside.name:  # a folder, a file or a prefix, and what may belong to it
+        stems = glob.escape(str(inside)), glob.escape(str(inside.with_suffix("")))
+        beside = glob.escape(str(inside.with_name("inference.yml")))
+        wanted = [stems[0], f"{stems[0]}/*", *(f"{stem}.*" for stem in stems), beside]
+    try:
+        snapshot = snapshot_download(
+            match[1],
+            revision=match[2] and unquote(match[2]),
+            allow_patterns=wanted,
+            ignore_patterns=[f"*{suffix}" for suffix in _OTHER_WEIGHTS if suffix != inside.suffix],
+        )
+    except Exception as error:  # its own, and those of whichever HTTP client it uses in this release
+        raise OarlockError(f"Cannot fetch {quoted(address)}: {_cause(error)}") from error
+    return Path(snapshot, inside)
+
+
+def _cause(error: Exception) -> str:
+    from huggingface_hub import constants, errors
+
+    match error:
+        case errors.GatedRepoError():
+            return "the repository is gated; ask for access, then log in with `hf auth login`"
+        case errors.RepositoryNotFoundError():
+            return "there is no such repository, or it is private and you are not logged in"
+        case errors.RevisionNotFoundError():
+            return "the repository has no such revision"
+        case errors.LocalEntryNotFoundError() if constants.HF_HUB_OFFLINE:
+            return "it is not in the cache, and HF_HUB_OFFLINE is set"
+        case errors.LocalEntryNotFoundError():
+            return (
+                f"it is not in the cache, and the hub failed: {quoted(str(error.__cause__ or error).strip())}"
+            )
+    return quoted(str(error).strip())
