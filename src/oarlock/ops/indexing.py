@@ -67,6 +67,25 @@ class Range(Formula):
         return te.compute((self.count,), lambda i: i, "range")
 
 
+@op("position")
+class Position(Formula):
+    """Indices into an axis of this extent, checked and in int64. If it `wraps`, none is negative any more."""
+
+    extent: Dim
+    wraps: bool = True
+
+    def infer(self, index: TensorType) -> TensorType:
+        require_indices(index, (self.extent,))
+        return index.with_dtype(np.int64)
+
+    def reference(self, index: Array) -> Array:
+        (extent,) = bound((self.extent,))
+        return valid_indices(index, extent, self.wraps)
+
+    def compute(self, index: te.Tensor) -> te.Tensor:
+        return te.compute(index.shape, lambda *i: valid_index(index[i], self.extent, self.wraps), "position")
+
+
 @op("gather")
 class Gather(Formula):
     """The axis is replaced by all the axes of the index. Unless it `wraps`, a negative index is an error."""
@@ -94,7 +113,9 @@ class Gather(Formula):
         return te.compute(self._shape(x.shape, index.shape), element, "gather")
 
     def fold_dims(self, x: Array, index: Array) -> Array | None:
-        return None if any(isinstance(i, Sym) for i in index.flat) else self.reference(x, index.astype(np.int64))
+        return (
+            None if any(isinstance(i, Sym) for i in index.flat) else self.reference(x, index.astype(np.int64))
+        )
 
 
 @op("gather_nd")
@@ -213,7 +234,12 @@ class Pad(Formula):
             x = np.pad(x, grown, "reflect")
         else:
             x = np.pad(x, grown, "edge" if self.mode == "replicate" else "wrap")
-        return x[tuple(slice(max(-before, 0), n + min(after, 0)) for n, (before, after) in zip(x.shape, widths, strict=True))]
+        return x[
+            tuple(
+                slice(max(-before, 0), n + min(after, 0))
+                for n, (before, after) in zip(x.shape, widths, strict=True)
+            )
+        ]
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         def element(*indices: Expr) -> Expr:
@@ -222,7 +248,9 @@ class Pad(Formula):
                 return x[[self._source(*axis) for axis in zip(sources, x.shape, self.widths, strict=True)]]
             inside = as_expr(True)
             for i, size, (before, after) in zip(sources, x.shape, self.widths, strict=True):
-                inside &= (i >= 0 if bounds(before)[1] > 0 else True) & (i < size if bounds(after)[1] > 0 else True)
+                inside &= (i >= 0 if bounds(before)[1] > 0 else True) & (
+                    i < size if bounds(after)[1] > 0 else True
+                )
             return select(inside, x[sources], as_expr(self.value, Type(x.dtype)).astype(x.dtype))
 
         return te.compute(self._shape(x.shape), element, "pad")

@@ -71,7 +71,9 @@ class Shift(Elementwise):
         last = x.dtype.itemsize * 8 - 1
         fits, distance = (distance >= 0) & (distance <= last), distance & last
         if self.left:
-            return select(fits, (x.astype(f"uint{last + 1}") << distance.astype(f"uint{last + 1}")).astype(x.dtype), 0)
+            return select(
+                fits, (x.astype(f"uint{last + 1}") << distance.astype(f"uint{last + 1}")).astype(x.dtype), 0
+            )
         return select(fits, x >> distance, x >> last >> 1)
 
 

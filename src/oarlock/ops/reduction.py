@@ -19,6 +19,7 @@ from oarlock.ops.base import Formula
 from oarlock.ops.movement import replaced
 
 ReduceKind = Literal["sum", "mean", "prod", "max", "min"]
+ScanKind = Literal["sum", "prod", "max", "min", "logsumexp"]
 
 _FOLDS: dict[str, Callable[[Operand, te.Axes], Expr]] = {
     "sum": te.sum,
@@ -126,7 +127,7 @@ class ArgExtreme(Formula):
 class Scan(Formula):
     """Each element folded with those before it along the axis."""
 
-    kind: Literal["sum", "prod", "max", "min", "logsumexp"]
+    kind: ScanKind
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:

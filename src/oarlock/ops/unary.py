@@ -36,7 +36,9 @@ def erf(x: Array) -> Array:
     steps = np.rint(size * _ERF_STEPS)
     near = steps / _ERF_STEPS
     rest, entry = size - near, steps.astype(np.intp)
-    result = values.take(entry, mode="clip") + slopes.take(entry, mode="clip") * rest * (1 - near * rest - rest**2 / 3)
+    result = values.take(entry, mode="clip") + slopes.take(entry, mode="clip") * rest * (
+        1 - near * rest - rest**2 / 3
+    )
     return np.asarray(np.copysign(result, x), x.dtype)
 
 

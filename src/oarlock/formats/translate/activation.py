@@ -74,7 +74,9 @@ def leaky_relu(b: Builder, x: Value, alpha: float = 0.02) -> Value:
 @translates("rrelu(x)", "rrelu(X) -> Out Noise")
 def rrelu(b: Builder, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False) -> Value:
     if not is_test:
-        raise UnsupportedError("it is in training mode, which is random: export the model after calling eval()")
+        raise UnsupportedError(
+            "it is in training mode, which is random: export the model after calling eval()"
+        )
     return leaky_relu(b, x, (lower + upper) / 2)
 
 
@@ -176,4 +178,6 @@ def maxout(b: Builder, x: Value, groups: int, axis: int = 1) -> Value:
     require(groups > 0, f"it must have at least one group, but has {groups}")
     axis = normalise_axis(axis, x.rank)
     before, after = (*x.shape[:axis], x.shape[axis] // groups), x.shape[axis + 1 :]
-    return Term(b, x).reshape(*before, groups, *after).reduce("max", [axis + 1]).reshape(*before, *after).value
+    return (
+        Term(b, x).reshape(*before, groups, *after).reduce("max", [axis + 1]).reshape(*before, *after).value
+    )

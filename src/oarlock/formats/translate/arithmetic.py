@@ -17,10 +17,19 @@ from oarlock.graph.guards import require
 from oarlock.graph.op import Op
 from oarlock.graph.types import DType
 from oarlock.ops.activation import Clip
-from oarlock.ops.arithmetic import Add, Atan2, FloorDivide, Maximum, Minimum, Multiply, Power, Remainder, Subtract
+from oarlock.ops.arithmetic import (
+    Add,
+    Atan2,
+    FloorDivide,
+    Maximum,
+    Minimum,
+    Multiply,
+    Power,
+    Remainder,
+    Subtract,
+)
 from oarlock.ops.builder import Builder
 from oarlock.ops.dims import is_integer
-from oarlock.ops.spectral import Component
 from oarlock.ops.unary import FUNCTIONS
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -216,13 +225,10 @@ def round_(b: Builder, x: Value, decimals: int = 0) -> Value:
     if is_integer(x.dtype) and decimals >= 0:
         return x
     term, power = Term(b, x).astype(np.float64 if is_integer(x.dtype) else x.dtype), 10.0 ** abs(decimals)
-    rounded = (term * power).function("rint") / power if decimals >= 0 else (term / power).function("rint") * power
+    rounded = (
+        (term * power).function("rint") / power if decimals >= 0 else (term / power).function("rint") * power
+    )
     return rounded.astype(x.dtype).value
-
-
-@translates("abs(x)", "abs(X)")
-def absolute(b: Builder, x: Value) -> Value:
-    return b.add(Component("abs"), x) if x.dtype.kind == "c" else abs(Term(b, x)).value
 
 
 def formula(b: Builder, x: Value, function: Callable[[Term], Term]) -> Value:
@@ -230,6 +236,7 @@ def formula(b: Builder, x: Value, function: Callable[[Term], Term]) -> Value:
 
 
 _FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "abs": abs,
     "sign": lambda x: x.function("sign"),
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / floating(x),

@@ -115,7 +115,9 @@ def allclose(
 
 @translates("equal_all(x, y)", "equal_all(X, Y)")
 def equal_all(b: Builder, x: Value, y: Value) -> Value:
-    if x.rank != y.rank or any(isinstance(m - n, int) and m != n for m, n in zip(x.shape, y.shape, strict=True)):
+    if x.rank != y.rank or any(
+        isinstance(m - n, int) and m != n for m, n in zip(x.shape, y.shape, strict=True)
+    ):
         return b.constant(False)
     return _all(Term(b, binary(b, x, y, Compare("eq"))))
 

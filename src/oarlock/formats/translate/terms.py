@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from oarlock.core.dtypes import is_float
 from oarlock.core.symbolic import Dim, Shape, Sym
 from oarlock.graph.graph import Value
 from oarlock.graph.op import Op
 from oarlock.graph.types import DType
-from oarlock.ops.arithmetic import Add, Cast, Divide, Maximum, Minimum, Multiply, Subtract
+from oarlock.ops.arithmetic import (
+    Add,
+    Cast,
+    Divide,
+    FloorDivide,
+    Maximum,
+    Minimum,
+    Multiply,
+    Remainder,
+    Subtract,
+)
+from oarlock.ops.base import normalise_axis
 from oarlock.ops.builder import Builder
 from oarlock.ops.indexing import Range
 from oarlock.ops.logic import Bitwise, Compare, Where
+from oarlock.ops.movement import Slice
 from oarlock.ops.reduction import Reduce, ReduceKind
+from oarlock.ops.spectral import Component
 from oarlock.ops.unary import Unary
 
 Operand: TypeAlias = "Term | Value | Sym | complex"
@@ -36,6 +50,10 @@ class Term:
     @property
     def shape(self) -> Shape:
         return self.value.shape
+
+    @property
+    def rank(self) -> int:
+        return self.value.rank
 
     @property
     def dtype(self) -> DType:
@@ -65,6 +83,26 @@ class Term:
 
     def expand(self, *shape: Dim) -> Term:
         return Term(self.b, self.b.expand(self.value, shape))
+
+    def transpose(self, *order: int) -> Term:
+        return Term(self.b, self.b.transpose(self.value, order))
+
+    def moved(self, axis: int, place: int) -> Term:
+        """With `axis` at `place`, and the other axes in their order. Either may count from the end."""
+        order = list(range(self.rank))
+        order.insert(place % self.rank, order.pop(axis))
+        return self.transpose(*order)
+
+    def narrow(self, axis: int, start: Dim, count: Dim, step: int = 1) -> Term:
+        is_whole = (start, count, step) == (0, self.shape[axis], 1)
+        return self if is_whole else self.apply(Slice(axis, start if count != 0 else 0, count, step))
+
+    def flipped(self, axis: int) -> Term:
+        return self.narrow(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
+    def without(self, axes: Collection[int]) -> Term:
+        """Without these axes, whose sizes are 1."""
+        return self.reshape(*(size for axis, size in enumerate(self.shape) if axis not in axes))
 
     def flat(self) -> Term:
         return self.reshape(self.value.type.size)
@@ -105,6 +143,12 @@ class Term:
     def __truediv__(self, other: Operand) -> Term:
         return self if other == 1 else self.apply(Divide(), other)
 
+    def __floordiv__(self, other: Operand) -> Term:
+        return self.apply(FloorDivide(), other)
+
+    def __mod__(self, other: Operand) -> Term:
+        return self.apply(Remainder(), other)
+
     def __rsub__(self, other: float) -> Term:
         return self.like(other) - self
 
@@ -115,7 +159,7 @@ class Term:
         return self * -1
 
     def __abs__(self) -> Term:
-        return self.function("abs")
+        return self.apply(Component("abs")) if self.dtype.kind == "c" else self.function("abs")
 
     def __lt__(self, other: Operand) -> Term:
         return self.apply(Compare("lt"), other)
@@ -147,3 +191,14 @@ def scalar(like: Term, setting: Value | complex) -> Operand:
 def floating(x: Term) -> Term:
     """Paddle computes real functions of integers in float32."""
     return x.astype(np.float32) if x.dtype.kind in "biu" else x
+
+
+def widened(x: Term) -> Term:
+    """Half floats are too coarse for the steps of a formula."""
+    return x.astype(np.float32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def along_axis(b: Builder, x: Value, axis: int | None) -> tuple[Term, int]:
+    """`x` and the axis counted from the front. A 0-d tensor becomes a vector, as does any for no axis."""
+    position = 0 if axis is None else normalise_axis(axis, x.rank)
+    return Term(b, x).flat() if axis is None or not x.rank else Term(b, x), position

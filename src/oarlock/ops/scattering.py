@@ -1,0 +1,38 @@
+"""Ops that write elements by index."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from oarlock.graph.guards import require, require_equal
+from oarlock.graph.op import Op, op
+from oarlock.graph.types import Array, TensorType
+from oarlock.ops.base import same_dtype
+from oarlock.ops.indexing import require_indices, valid_indices
+
+ScatterKind = Literal["assign", "add", "multiply", "maximum", "minimum"]
+
+
+@op("scatter")
+class Scatter(Op):
+    """`x` with each row of the updates merged, in turn, into the row that its index names."""
+
+    kind: ScatterKind
+
+    def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
+        require(index.rank == 1 and x.rank == updates.rank > 0, f"{updates} cannot go into {x} at {index}")
+        require_indices(index, x.shape[:1])
+        same_dtype([x, updates])
+        for wanted, size in zip((*index.shape, *x.shape[1:]), updates.shape, strict=True):
+            require_equal(wanted, size, "the sizes of the updates and of their places")
+        return x
+
+    def reference(self, x: Array, index: Array, updates: Array) -> Array:
+        rows, out = valid_indices(index, len(x), wraps=True), x.copy()
+        if self.kind == "assign":
+            out[rows] = updates
+        else:
+            getattr(np, self.kind).at(out, rows, updates)
+        return out
