@@ -14,9 +14,8 @@ from oarlock.formats.table import translates
 from oarlock.graph.graph import Value
 from oarlock.graph.guards import require
 from oarlock.graph.types import DType
-from oarlock.ops.arithmetic import Add, Multiply
+from oarlock.ops.arithmetic import Add, Cast, Multiply
 from oarlock.ops.builder import Builder
-from oarlock.ops.cast import Cast
 
 FLOAT32 = np.dtype(np.float32)
 Fill = Value | bool | int | float | complex | str
