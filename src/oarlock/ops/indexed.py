@@ -27,7 +27,7 @@ class Algebra:
     maximum: Callable[[Any, Any], Any]
     floor: Callable[[Any], Any]
     exp: Callable[[Any], Any]
-    log: Callable[[Any], Any]
+    tanh: Callable[[Any], Any]
 
     def clamp(self, x: Any, low: Any, high: Any) -> Any:
         return self.minimum(self.maximum(x, low), high)
@@ -41,12 +41,6 @@ class Algebra:
             self.cast(self.where(whole > 0, self.minimum(whole, 2.0**62), 0.0), np.int64), 0, size - 1
         )
 
-    def choose(self, index: Any, options: Sequence[Any]) -> Any:
-        chosen = options[-1]
-        for position, option in enumerate(options[:-1]):
-            chosen = self.where(index == position, option, chosen)
-        return chosen
-
 
 ARRAYS = Algebra(
     lambda x, dtype: np.asarray(x).astype(dtype, copy=False),
@@ -55,9 +49,11 @@ ARRAYS = Algebra(
     np.maximum,
     np.floor,
     np.exp,
-    np.log,
+    np.tanh,
 )
-EXPRESSIONS = Algebra(expr.cast, expr.select, maths.minimum, maths.maximum, maths.floor, maths.exp, maths.log)
+EXPRESSIONS = Algebra(
+    expr.cast, expr.select, maths.minimum, maths.maximum, maths.floor, maths.exp, maths.tanh
+)
 
 
 class Indexed(Formula):
