@@ -271,10 +271,18 @@ def reserve(
 ) -> None:
     """Give `target` a new description, and new memory only if its own is too small or on another place."""
     nbytes, allocation = byte_size(shape, dtype), target._allocation
-    if allocation.place != place or allocation.nbytes < nbytes or allocation.address % dtype.alignment:
+    if not _holds(allocation, nbytes, dtype, place):
         allocator = (target._allocator if allocation.place == place else None) or allocator
         target._allocation, target._allocator = _allocate(nbytes, dtype, place, allocator), allocator
     target._shape, target._dtype = shape, dtype
+
+
+def _holds(allocation: Allocation, nbytes: int, dtype: DType, place: Place) -> bool:
+    return (
+        allocation.place == place
+        and allocation.nbytes >= nbytes
+        and allocation.address % dtype.alignment == 0
+    )
 
 
 def alias(source: Tensor) -> Tensor:
@@ -290,6 +298,14 @@ def fill(target: Tensor, source: Tensor, place: Place, allocator: Allocator | No
     reserve(target, source._shape, source._dtype, place, allocator)
     copy_memory(target.data_ptr, place, source.data_ptr, source.place, source.nbytes)
     target._lod = source._lod
+
+
+def absorb(target: Tensor, source: Tensor) -> None:
+    """`fill` from a tensor that nothing else holds. Its memory is taken over where new memory would be needed."""
+    keeps_allocator = target._allocator is not None and target.place == source.place
+    if not keeps_allocator and not _holds(target._allocation, source.nbytes, source._dtype, source.place):
+        share_allocation(target, source, source._shape)
+    fill(target, source, source.place)
 
 
 def share_allocation(target: Tensor, source: Tensor, shape: Shape) -> None:

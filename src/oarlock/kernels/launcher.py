@@ -41,7 +41,9 @@ class Launcher:
         """How many tensors a call needs. A kernel that takes `*tensors` accepts more."""
         return len(self._signature.tensors) or int(self._signature.variadic is not None)
 
-    def __call__(self, *inputs: object, out: Any = None, context: Context | None = None, **attributes: Any) -> Any:
+    def __call__(
+        self, *inputs: object, out: Any = None, context: Context | None = None, **attributes: Any
+    ) -> Any:
         """The output tensor, or a tuple of them. They are made by the context unless `out` gives them."""
         try:
             if not isinstance(context, Context | None):
@@ -70,7 +72,9 @@ class Launcher:
             results = self._run(op, inputs, types, targets, site)
         layout = inputs[0].layout if inputs else "NCHW"
         outputs = targets or [
-            result if self._signature.takes_out and site is home else home.empty(result.shape, result.dtype, layout)
+            result
+            if self._signature.takes_out and site is home
+            else home.empty(result.shape, result.dtype, layout)
             for result in results
         ]
         for given, output, result in zip(out or outputs, outputs, results, strict=True):
@@ -117,8 +121,12 @@ class Launcher:
     ) -> list[Tensor]:
         """For a kernel that fills `out`. It writes straight into the targets unless one is also an input."""
         if any(isinstance(size, Sym) for type in types for size in type.shape):
-            raise OarlockError("its output's size depends on the data, so the kernel must return it, not take `out`")
-        if targets and all(t.place == site.place and not any(map(t.shares_buffer_with, inputs)) for t in targets):
+            raise OarlockError(
+                "its output's size depends on the data, so the kernel must return it, not take `out`"
+            )
+        if targets and all(
+            t.place == site.place and not any(map(t.shares_buffer_with, inputs)) for t in targets
+        ):
             for target, type in zip(targets, types, strict=True):
                 reserve(target, as_shape(type.shape), type.dtype, site.place, site.allocator)
             results = list(targets)

@@ -52,12 +52,21 @@ def is_built_in(key: Key) -> bool:
 def is_listed(op: str) -> bool:
     """Whether `op` is a built-in op that can be run on tensors alone."""
     load_ops()
-    return op in OPS and OPS[op].__module__.startswith("oarlock.ops.") and OPS[op].__module__ not in _UNLISTED_FAMILIES
+    return (
+        op in OPS
+        and OPS[op].__module__.startswith("oarlock.ops.")
+        and OPS[op].__module__ not in _UNLISTED_FAMILIES
+    )
 
 
 def _all_keys() -> list[Key]:
     load_ops()
-    built_in = [Key("cpu", op, dtype, OPS[op].layout) for op in list(OPS) if is_listed(op) for dtype in DTYPES.values()]
+    built_in = [
+        Key("cpu", op, dtype, OPS[op].layout)
+        for op in list(OPS)
+        if is_listed(op)
+        for dtype in DTYPES.values()
+    ]
     return [*built_in, *USER_KERNELS]
 
 

@@ -62,7 +62,11 @@ def unregister(key: str) -> None:
 
 
 def _define(
-    op: str, signature: Signature, infer: Callable[..., Any], inputs: Sequence[str] | None, outputs: Sequence[str]
+    op: str,
+    signature: Signature,
+    infer: Callable[..., Any],
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str],
 ) -> UserOp:
     if op in OPS:
         raise OarlockError(f"The op {quoted(op)} is built in and has its shape rule; leave out `infer`")
@@ -74,7 +78,9 @@ def _define(
             f"it has the inputs {parameters}, the slots {slots} and the outputs {list(outputs)}"
         )
     variadic = signature.variadic is not None
-    return UserOp(op, tuple(slots), variadic, tuple(_names(outputs)), signature.attributes, infer, run_on_arrays)
+    return UserOp(
+        op, tuple(slots), variadic, tuple(_names(outputs)), signature.attributes, infer, run_on_arrays
+    )
 
 
 def _names(slots: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from oarlock.core.device import get_device
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted, suggestion
 from oarlock.core.place import Place
 from oarlock.core.scope import Scope
-from oarlock.core.tensor import Tensor, tensor
+from oarlock.core.tensor import Tensor, empty, tensor
 from oarlock.formats import table
 from oarlock.formats.arguments import Ragged, Site
 from oarlock.formats.program import Slot
@@ -38,17 +38,24 @@ def create_op(
     """An operator that reads and writes the named variables. Its names are checked now, its tensors by `run`."""
     if not isinstance(type, str):
         raise OarlockError(f"An op's type is a string, not {quoted(type)}")
-    translation = table.find("legacy", type) or table.find("pir", type)
-    if translation is None and type not in STORAGE_OPS:
+    translations = [found for found in (table.find("legacy", type), table.find("pir", type)) if found]
+    if not translations and type not in STORAGE_OPS:
         known = {*STORAGE_OPS, *USER_OPS, *(name for _, name in table.translations())}
         raise UnsupportedError(f"There is no op {quoted(type)}.{suggestion(type, known)}")
     with _naming(type):
         if not isinstance(attrs, Mapping | None) or not all(isinstance(name, str) for name in attrs or {}):
             raise OarlockError(f"its attributes must be a dict with names as keys, not {quoted(attrs)}")
         parts = type, _as_slots(inputs), _as_slots(outputs), {k: _plain(v) for k, v in (attrs or {}).items()}
-        if translation is None:
+        if type in STORAGE_OPS:
             return _StorageOperator(STORAGE_OPS[type], *parts)
-        return _TranslatedOperator(translation, *parts)
+        # Some types are in both of Paddle's vocabularies, with other names for their slots and attributes.
+        refusals = []
+        for translation in translations:
+            try:
+                return _TranslatedOperator(translation, *parts)
+            except OarlockError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
 
 class Operator(ABC):
@@ -108,7 +115,7 @@ class _TranslatedOperator(Operator):
         self._translation = translation
         self._last: tuple[object, _Translated] | None = None
         self._operands = self._input_slots()
-        translation.check(self._operands, self._attrs)
+        translation.refuse_unknown(self._operands, self._attrs)
         self._results = self._output_slots()
 
     def _input_slots(self) -> dict[Slot, list[str]]:
@@ -129,6 +136,8 @@ class _TranslatedOperator(Operator):
         if self._translation.vocabulary == "legacy":
             _refuse_unknown("output", self._outputs, self._translation.output_slots)
             return {slot: names for slot, names in self._outputs.items()}  # noqa: C416 (widens the key's type)
+        if len(self._outputs) == 1:
+            _refuse_unknown("output", map(str.lower, self._outputs), ["out"])
         in_order = sorted(self._outputs, key=lambda slot: slot.lower() != "out")
         return {position: self._outputs[slot] for position, slot in enumerate(in_order)}
 
@@ -147,7 +156,11 @@ class _TranslatedOperator(Operator):
             for name, levels in translated.lod_levels.items():
                 value, lod = next(flat), [next(flat) for _ in range(levels)]
                 results[name] = tensor(value, place, lod, layout=layout)
-        store(scope, results, place)
+        for names in self._results.values():  # slots that only training fills, such as XShape
+            results |= {
+                name: empty(0, place=place) for name in names if name not in results and name not in scope
+            }
+        store(scope, results)
 
     def _user_launcher(self, translated: _Translated, inputs: list[Tensor], place: Place) -> Launcher | None:
         """When the op is just one of ours, a user's kernel for this place and layout can take the tensors."""
@@ -194,7 +207,9 @@ class _TranslatedOperator(Operator):
         for slot, values in built.items():
             names = self._results.get(slot)
             if names and len(names) != len(values):
-                raise OarlockError(f"its output {quoted(slot)} has {len(values)} tensor(s), but {len(names)} names")
+                raise OarlockError(
+                    f"its output {quoted(slot)} has {len(values)} tensor(s), but {len(names)} names"
+                )
             results.update(zip(names or (), values, strict=False))
         if any(isinstance(result.value.type, ArrayType) for result in results.values()):
             raise UnsupportedError("it gives a tensor array, and a scope holds only tensors")
@@ -216,7 +231,9 @@ def _as_slots(slots: SlotsLike) -> dict[str, list[str]]:
         lists = {k: list(v) if isinstance(v, list | tuple) else [v] for k, v in (slots or {}).items()}
         if all(isinstance(name, str) for slot, names in lists.items() for name in (slot, *names)):
             return {slot: names for slot, names in lists.items() if names}  # type: ignore[misc]
-    raise OarlockError(f'its inputs and outputs map slots to variable names, as in {{"X": ["x"]}}, not {quoted(slots, 80)}')
+    raise OarlockError(
+        f'its inputs and outputs map slots to variable names, as in {{"X": ["x"]}}, not {quoted(slots, 80)}'
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -12,8 +12,15 @@ from oarlock.core.files import Source, label_of
 from oarlock.core.metadata import as_shape, byte_size
 from oarlock.core.place import Place
 from oarlock.core.scope import Scope
-from oarlock.core.tensor import Tensor, alias, check_writable, fill, share_allocation, tensor
-from oarlock.core.tensor_stream import Header, load_tensor, load_tensors, open_streams, save_tensors, write_stream
+from oarlock.core.tensor import Tensor, absorb, alias, check_writable, share_allocation, tensor
+from oarlock.core.tensor_stream import (
+    Header,
+    load_tensor,
+    load_tensors,
+    open_streams,
+    save_tensors,
+    write_stream,
+)
 
 Slots = Mapping[str, Sequence[str]]
 REQUIRED = object()
@@ -31,17 +38,17 @@ class StorageOp:
     single: tuple[str, ...] = ()  # slots that take exactly one variable
 
 
-def store(scope: Scope, results: Mapping[str, Tensor], place: Place) -> None:
+def store(scope: Scope, results: Mapping[str, Tensor]) -> None:
     """Fill the tensors that the scope holds under these names, and keep the other results as they are.
 
-    The results must be on `place`, and share no memory with anything else.
+    The results must share no memory with anything else.
     """
     held = {name: target for name in results if (target := scope.get(name)) is not None}
     for name, target in held.items():
         check_writable(target, f"the output {quoted(name)}")
     for name, result in results.items():
         if name in held:
-            fill(held[name], result, place)
+            absorb(held[name], result)
         else:
             scope[name] = result
 
@@ -52,7 +59,9 @@ def _share_buffer(scope: Scope, place: Place, slots: Slots, share_dims_and_dtype
     stand_ins = slots.get("XOut") or slots["X"]
     for what, items in (("Out", slots["Out"]), ("XOut", stand_ins), ("share_dims_and_dtype", flags)):
         if len(items) != len(sources):
-            raise OarlockError(f"X has {len(sources)} variable(s), so {what} must have as many, not {len(items)}")
+            raise OarlockError(
+                f"X has {len(sources)} variable(s), so {what} must have as many, not {len(items)}"
+            )
     plan = []
     for name, source, takes_shape in zip(slots["Out"], sources, flags, strict=True):
         held = scope.get(name)
@@ -92,14 +101,20 @@ def _save(
     memory = io.BytesIO()
     for value in converted:
         write_stream(memory, value)
-    store(scope, {slots["Y"][0]: tensor(np.frombuffer(memory.getbuffer(), np.uint8), place)}, place)
+    store(scope, {slots["Y"][0]: tensor(np.frombuffer(memory.getbuffer(), np.uint8), place)})
 
 
 def _load(
-    scope: Scope, place: Place, slots: Slots, file_path: Any, load_as_fp16: bool, seek: int, shape: Sequence[int]
+    scope: Scope,
+    place: Place,
+    slots: Slots,
+    file_path: Any,
+    load_as_fp16: bool,
+    seek: int,
+    shape: Sequence[int],
 ) -> None:
     loaded = load_tensor(file_path, place) if seek < 0 else _load_part(file_path, place, seek, shape)
-    store(scope, {slots["Out"][0]: _as_fp16(loaded) if load_as_fp16 else loaded}, place)
+    store(scope, {slots["Out"][0]: _as_fp16(loaded) if load_as_fp16 else loaded})
 
 
 def _load_part(source: Source, place: Place, seek: int, shape: Sequence[int]) -> Tensor:
@@ -127,7 +142,7 @@ def _load_combine(
     loaded, names = load_tensors(file_path, place), slots["Out"]
     if len(loaded) != len(names):
         raise OarlockError(f"{label_of(file_path)} holds {len(loaded)} tensor(s), but Out names {len(names)}")
-    store(scope, dict(zip(names, map(_as_fp16, loaded) if load_as_fp16 else loaded, strict=True)), place)
+    store(scope, dict(zip(names, map(_as_fp16, loaded) if load_as_fp16 else loaded, strict=True)))
 
 
 def _as_fp16(value: Tensor) -> Tensor:
@@ -141,10 +156,17 @@ _SAVING = {"file_path": REQUIRED, "overwrite": True, "save_as_fp16": False}
 _LOADING = {"file_path": REQUIRED, "load_as_fp16": False}
 
 STORAGE_OPS = {
-    "share_buffer": StorageOp(_share_buffer, ("X",), ("Out", "XOut"), {"share_dims_and_dtype": ()}, optional=("XOut",)),
+    "share_buffer": StorageOp(
+        _share_buffer, ("X",), ("Out", "XOut"), {"share_dims_and_dtype": ()}, optional=("XOut",)
+    ),
     "save": StorageOp(_save, ("X",), (), _SAVING, single=("X",)),
     "save_combine": StorageOp(
-        _save, ("X",), ("Y",), _SAVING | {"file_path": "", "save_to_memory": False}, optional=("Y",), single=("Y",)
+        _save,
+        ("X",),
+        ("Y",),
+        _SAVING | {"file_path": "", "save_to_memory": False},
+        optional=("Y",),
+        single=("Y",),
     ),
     "load": StorageOp(_load, (), ("Out",), _LOADING | {"seek": -1, "shape": ()}, single=("Out",)),
     "load_combine": StorageOp(_load_combine, (), ("Out",), _LOADING | {"model_from_memory": False}),

@@ -1,0 +1,256 @@
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.oracle import Case, dynamic, export, floats, integers, paddle, ragged, weight
+from support.tensors import run_python
+
+import oarlock as ol
+from oarlock.compat import package
+from oarlock.devices.cpu import default_threads
+
+MODULES = package.modules()  # not installed, as this process has the real Paddle
+inference, core = MODULES["paddle.inference"], MODULES["paddle.fluid.core"]
+X = floats(4, 3)
+
+
+def exported(tmp_path_factory, format, inputs, build):
+    return export([Case("", inputs, build)], format, tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    model = exported(
+        tmp_path_factory, "pir", [dynamic(X, 0), weight(floats(3, 2))], lambda x, w: [x @ w, x + x]
+    )
+    return f"{model.prefix}.json", f"{model.prefix}.pdiparams"
+
+
+@pytest.fixture(scope="module")
+def sequences(tmp_path_factory):
+    """Has no weights, and so no file of them."""
+    inputs = [ragged(integers(5, 1), [0, 2, 5]), ragged(integers(5, 1, seed=1), [0, 2, 5])]
+    return exported(tmp_path_factory, "legacy", inputs, lambda x, y: x - y).prefix
+
+
+def predict(predictor, array):
+    predictor.get_input_handle("x0").copy_from_cpu(array)
+    predictor.run()
+    return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+
+def test_a_session_goes_as_it_does_on_paddle(dense):
+    def session(api):
+        config = api.Config(*dense)
+        config.disable_gpu(), config.disable_glog_info(), config.disable_mkldnn()
+        (
+            config.delete_pass("no such pass"),
+            config.switch_ir_optim(True),
+            config.switch_use_feed_fetch_ops(False),
+        )
+        predictor = api.create_predictor(config)
+        source = predictor.get_input_handle("x0")
+        results = [predictor.get_output_handle(name) for name in predictor.get_output_names()]
+        facts, arrays = [predictor.get_input_names(), predictor.get_output_names()], []
+        for array in (X, X[::2, ::-1]):
+            source.reshape(array.shape)
+            source.copy_from_cpu(array)
+            predictor.run()
+            predictor.try_shrink_memory()
+            facts += [(handle.shape(), handle.lod(), handle.type().name) for handle in (source, *results)]
+            arrays += [handle.copy_to_cpu() for handle in results]
+        return facts, arrays
+
+    (facts, arrays), (paddles_facts, paddles_arrays) = session(inference), session(paddle.inference)
+    assert facts == paddles_facts
+    for array, expected in zip(arrays, paddles_arrays, strict=True):
+        np.testing.assert_allclose(array, expected, atol=1e-6)
+
+
+def test_arrays_belong_to_the_caller(dense):
+    predictor, array = inference.create_predictor(inference.Config(*dense)), X.copy()
+    predictor.get_input_handle("x0").copy_from_cpu(array)
+    array[:] = 0
+    predictor.run()
+    result = predictor.get_output_handle(predictor.get_output_names()[1])
+    result.copy_to_cpu()[:] = 0
+    np.testing.assert_array_equal(result.copy_to_cpu(), 2 * X)
+
+
+def test_every_way_to_name_a_model(dense):
+    folder, contents = Path(dense[0]).parent, [Path(path).read_bytes() for path in dense]
+    from_memory, by_parts = inference.Config(), inference.Config()
+    from_memory.set_model_buffer(contents[0], len(contents[0]), contents[1], len(contents[1]))
+    by_parts.set_prog_file(dense[0]), by_parts.set_params_file(dense[1])
+    copied = inference.Config(by_parts)
+    for config in (from_memory, copied, inference.Config(folder), inference.Config(folder, "inference")):
+        np.testing.assert_array_equal(predict(inference.create_predictor(config), X)[1], 2 * X)
+
+
+def test_the_predictors_of_a_pool_run_side_by_side(dense):
+    pool = inference.PredictorPool(inference.Config(*dense), 3)
+
+    def work(index):
+        return all((predict(pool.retrieve(index), X[index:])[1] == 2 * X[index:]).all() for _ in range(30))
+
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(work, range(3)))
+
+
+@pytest.mark.parametrize(
+    ("switches", "options"),
+    [
+        ({}, ("cpu", default_threads(), "float32")),
+        ({"set_cpu_math_library_num_threads": [1]}, ("cpu", 1, "float32")),
+        ({"set_cpu_math_library_num_threads": [10_000]}, ("cpu", default_threads(), "float32")),
+        ({"enable_mkldnn": [], "enable_mkldnn_bfloat16": []}, ("cpu", default_threads(), "bfloat16")),
+        ({"enable_use_gpu": [100, 1]}, ("cuda:1", default_threads(), "float32")),
+        ({"enable_use_gpu": [100], "disable_gpu": []}, ("cpu", default_threads(), "float32")),
+    ],
+)
+def test_switches_that_matter_reach_the_model(dense, switches, options, monkeypatch):
+    config, load, seen = inference.Config(*dense), ol.load, []
+    for name, arguments in switches.items():
+        getattr(config, name)(*arguments)
+    monkeypatch.setattr(
+        ol, "load", lambda *files, **chosen: seen.append(tuple(chosen.values())) or load(*files)
+    )
+    inference.create_predictor(config)
+    assert seen == [options]
+
+
+def fed(files, array):
+    predictor = inference.create_predictor(inference.Config(*files))
+    predictor.get_input_handle("x0").copy_from_cpu(array)
+    return predictor
+
+
+def on_missing_gpu(files):
+    config = inference.Config(*files)
+    config.enable_use_gpu(100, 99)
+    inference.create_predictor(config)
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "message"),
+    [
+        (lambda f: inference.Config("absent.json", f[1]), RuntimeError, "absent.json"),
+        (lambda f: inference.create_predictor(inference.Config(f[0], "absent")), RuntimeError, "absent"),
+        (lambda f: inference.create_predictor(inference.Config(__file__, f[1])), RuntimeError, "stand_in.py"),
+        (lambda f: inference.create_predictor(inference.Config()), RuntimeError, "names no model"),
+        (lambda f: inference.create_predictor(f[0]), TypeError, "made from a Config"),
+        (lambda f: fed(f, X).get_input_handle("x"), RuntimeError, "Did you mean 'x0'"),
+        (lambda f: fed(f, X).get_output_handle("fetch_name_0").copy_to_cpu(), RuntimeError, "no data yet"),
+        (lambda f: fed(f, [1.0]), TypeError, "NumPy array"),
+        (lambda f: fed(f, X.astype("float64")).run(), ValueError, "float64"),
+        (lambda f: fed(f, X.T).run(), ValueError, r"shape \[3, 4\]"),
+        (lambda f: fed(f, X).clone().run(), ValueError, "No value was given for 'x0'"),
+        (on_missing_gpu, RuntimeError, "(?i)cuda"),
+        (
+            lambda f: inference.Config().enable_use_gpu(1, 0, inference.PrecisionType.Half),
+            RuntimeError,
+            "Half",
+        ),
+        (lambda f: inference.Config().enable_tensorrt_engine(), NotImplementedError, "tensorrt"),
+        (lambda f: inference.Config().enable_custom_device("npu"), NotImplementedError, "custom_device"),
+        (lambda f: inference.Config().enable_xpu(), NotImplementedError, "XPU"),
+        (lambda f: inference.Config().enable_mkldnn_int8(), NotImplementedError, "int8"),
+        (lambda f: inference.Config().pass_builder, AttributeError, "Config.pass_builder is not offered"),
+        (lambda f: MODULES["paddle"].to_tensor, AttributeError, "paddle.to_tensor is not offered"),
+        (lambda f: MODULES["paddle"].nn.functional.relu, AttributeError, "not offered"),
+        (lambda f: MODULES["paddle"].io.DataLoader([]), NotImplementedError, "DataLoader is not offered"),
+        (lambda f: MODULES["paddle"].fluid.Executor().run, AttributeError, "Executor.run is not offered"),
+        (lambda f: MODULES["paddle"].set_device("xpu"), ValueError, "not on 'xpu:0'"),
+        (lambda f: MODULES["paddle"].utils.try_import("absent"), ImportError, "absent"),
+    ],
+)
+def test_errors_are_ours_and_of_paddles_types(dense, action, kind, message):
+    with pytest.raises(kind, match=message) as caught:
+        action(dense)
+    assert isinstance(caught.value, ol.OarlockError)
+
+
+def test_handles_carry_lod(sequences):
+    predictor = inference.create_predictor(inference.Config(f"{sequences}.pdmodel", f"{sequences}.pdiparams"))
+    x, y = map(predictor.get_input_handle, ["x0", "x1"])
+    x.set_lod([[0, 1, 3]]), x.copy_from_cpu(np.int64([[5], [6], [7]]))
+    y.copy_from_cpu(np.int64([[1], [1], [1]])), y.set_lod([[0, 1, 3]])
+    predictor.run()
+    result = predictor.get_output_handle(predictor.get_output_names()[0])
+    assert (result.copy_to_cpu().ravel().tolist(), result.lod()) == ([4, 5, 6], [[0, 1, 3]])
+
+
+@pytest.mark.parametrize(("by_name", "difference"), [(False, [4, 5, 6]), (True, [-4, -5, -6])])
+def test_the_older_api(sequences, by_name, difference):
+    config = core.AnalysisConfig(str(sequences.parent))
+    config.switch_specify_input_names(by_name)
+    inputs = [core.PaddleTensor(np.int64([5, 6, 7]), "x1"), core.PaddleTensor(np.int64([1, 1, 1]), "x0")]
+    for item in inputs:
+        item.lod, item.shape = [[0, 1, 3]], [3, 1]
+    predictor = core.create_paddle_predictor(config)
+    (result,) = predictor.run(inputs)
+    assert (result.data.int64_data(), result.shape, result.lod) == (difference, [3, 1], [[0, 1, 3]])
+    inputs[0].shape = [4, 1]
+    with pytest.raises(ValueError, match="but 3 int64 elements"):
+        predictor.run(inputs)
+
+
+def test_installing_is_opt_in_and_takes_the_place_of_a_real_paddle():
+    script = """
+        import importlib.util, sys
+        import oarlock.compat
+        print("oarlock" in importlib.util.find_spec("paddle").origin.split("/")[-3:])
+        oarlock.compat.install()
+        oarlock.compat.install()
+        import paddle.fluid.core
+        from paddle.inference import Config
+        print(importlib.util.find_spec("paddle") is paddle.__spec__, "oarlock.runtime" in sys.modules)
+        for statement in ("import paddle.optimizer", "from paddle import jit", "from paddle.nn import Layer"):
+            try:
+                exec(statement)
+            except ImportError as error:
+                print(str(error).partition(" by ")[0])
+    """
+    missing = [f"paddle.{name} is not offered" for name in ("optimizer", "jit", "nn.Layer")]
+    assert run_python(script).splitlines() == ["False", "True False", *missing]
+
+
+def test_a_real_paddle_that_is_in_use_is_left_alone():
+    with pytest.raises(ol.OarlockError, match="already imported"):
+        ol.compat.install()
+    assert sys.modules["paddle"] is paddle
+
+
+def oarlock_exec(folder, *arguments):
+    command = [sys.executable, "-c", "from oarlock.cli.main import main; main()", "exec", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.parametrize("program", [["my_program.py"], ["-m", "my_program"]])
+def test_exec_runs_a_program_as_python_would(program, tmp_path):
+    script = """
+        import multiprocessing, sys
+        from paddle.inference import get_version
+
+        def work():
+            return get_version().split()[0]
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(work(), pool.apply(work), sys.argv[1:])
+            sys.exit(7)
+    """
+    (tmp_path / "my_program.py").write_text(textwrap.dedent(script))
+    arguments = ["--help", "-m", "--", "a b", "--x=1"]
+    done = oarlock_exec(tmp_path, *program, *arguments)
+    assert (done.returncode, done.stdout, done.stderr) == (7, f"Oarlock Oarlock {arguments}\n", "")
+
+
+@pytest.mark.parametrize(("arguments", "message"), [([], "Name a program"), (["absent.py"], "'absent.py'")])
+def test_exec_names_what_is_missing(arguments, message, tmp_path):
+    done = oarlock_exec(tmp_path, *arguments)
+    assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
