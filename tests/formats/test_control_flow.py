@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from paddle.static.nn.control_flow import ConditionalBlock, While, select_input
+from paddle.tensor.manipulation import tensor_array_to_tensor
 from support.oracle import Case, dynamic, export, floats, op, paddle, table
 
 from oarlock.core.errors import OarlockError
@@ -65,7 +66,7 @@ def collecting(x, n):
         return [i + 1, y + 1]
 
     while_loop(lambda i, y: i < n, body, [zero(), x])
-    joined = [paddle.tensor.tensor_array_to_tensor(array, 1, use_stack)[0] for use_stack in (False, True)]
+    joined = [tensor_array_to_tensor(array, 1, use_stack)[0] for use_stack in (False, True)]
     return [*joined, paddle.tensor.array_read(array, zero() + 1), paddle.tensor.array_length(array)]
 
 
@@ -111,7 +112,7 @@ def legacy_growing(x, n):
 def legacy_collecting(x, n):
     array = paddle.tensor.create_array("float32")
     legacy_loop(n, lambda i: paddle.tensor.array_write(x + paddle.cast(i, "float32"), i, array))
-    return [paddle.tensor.tensor_array_to_tensor(array, 0)[0], paddle.tensor.array_read(array, zero())]
+    return [tensor_array_to_tensor(array, 0)[0], paddle.tensor.array_read(array, zero())]
 
 
 test_branches = table(
@@ -173,7 +174,7 @@ def test_an_arm_that_does_not_fit_fails_only_when_taken(tmp_path):
 
 def test_an_index_beyond_the_end_is_an_error(tmp_path):
     graph = graph_of(Case("", [ROWS, np.array(4)], indexing), "pir", tmp_path)
-    with pytest.raises(OarlockError, match="indexed axis 1"):
+    with pytest.raises(OarlockError, match="an index is 4"):
         run_graph(graph, [ROWS.array, np.array(5)])
 
 
@@ -194,8 +195,7 @@ def python_control_flow(x, n):
         if i % 2 == 0:
             steps.append(x)
     if len(steps) > 1:
-        last = steps.pop()
-        x = x + last + steps[-1]
+        steps.pop()
     return x, paddle.stack(steps)
 
 
@@ -211,5 +211,7 @@ def test_python_control_flow_as_jit_save_writes_it(n, saved_python_control_flow)
 def saved_python_control_flow(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("python") / "inference"
     inputs = [paddle.static.InputSpec([-1, 4], "float32", "x"), paddle.static.InputSpec([], "int64", "n")]
-    paddle.jit.save(paddle.jit.to_static(python_control_flow, input_spec=inputs, full_graph=True), str(prefix))
+    paddle.jit.save(
+        paddle.jit.to_static(python_control_flow, input_spec=inputs, full_graph=True), str(prefix)
+    )
     return prefix

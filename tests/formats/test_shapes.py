@@ -24,7 +24,9 @@ test_reshape = table(
     Case("one size from data", [CUBE, sizes(-1)], lambda x, n: paddle.reshape(x, [2, n, 3])),
     Case("empty", [floats(0, 4)], pir=lambda x: paddle.reshape(x, [0, 2, 2])),
     Case("empty, with a literal 0", [floats(3, 0)], pir=lambda x: paddle.reshape(x, [0, 5])),
-    Case("keeps LoD", [ragged(floats(5, 4), [0, 2, 5])], legacy=lambda x: op("reshape2", X=x, shape=[0, 2, 2])),
+    Case(
+        "keeps LoD", [ragged(floats(5, 4), [0, 2, 5])], legacy=lambda x: op("reshape2", X=x, shape=[0, 2, 2])
+    ),
     Case(
         "flatten",
         [dynamic(floats(2, 3, 4, 5), 0, 2)],
@@ -88,7 +90,7 @@ test_constants = table(
         "full",
         [floats(1)],
         lambda x: [
-            x,
+            x + 1,
             paddle.full([2, 3], 1.5),
             paddle.full([], 7, "int64"),
             paddle.full([0, 2], 1, "int32"),
@@ -123,7 +125,9 @@ test_constants = table(
         ],
     ),
     Case("shape and numel", [dynamic(CUBE)], lambda x: [paddle.shape(x), paddle.numel(x)]),
-    Case("is_empty", [dynamic(CUBE), dynamic(floats(0, 2))], lambda *x: [paddle.is_empty(each) for each in x]),
+    Case(
+        "is_empty", [dynamic(CUBE), dynamic(floats(0, 2))], lambda *x: [paddle.is_empty(each) for each in x]
+    ),
     Case("increment", [integers(1)], lambda x: paddle.increment(paddle.assign(x), 2.0)),
     Case(
         "dropout",

@@ -34,7 +34,9 @@ test_slicing = table(
     Case("slice a dynamic axis", [dynamic(CUBE)], slices),
     Case("slice several axes", [dynamic(CUBE, 0)], lambda x: paddle.slice(x, [-1, 0], [2, 1], [6, 3])),
     Case("index", [dynamic(CUBE)], lambda x: [x[1], x[:, -1], x[0, 2, -3]]),
-    Case("slice by data", [CUBE, index(1, -5), index(100, -1)], lambda x, a, b: paddle.slice(x, [1, 2], a, b)),
+    Case(
+        "slice by data", [CUBE, index(1, -5), index(100, -1)], lambda x, a, b: paddle.slice(x, [1, 2], a, b)
+    ),
     Case("index by data", [CUBE, np.array(-2)], pir=lambda x, i: x[:, i]),
     Case(
         "slice by a shape",
@@ -43,7 +45,11 @@ test_slicing = table(
     ),
     Case("strided", [CUBE], strided),
     Case("strided on a dynamic axis", [dynamic(CUBE)], strided),
-    Case("strided by data", [CUBE, index(-2), index(0)], lambda x, a, b: paddle.strided_slice(x, [2], a, b, [-2])),
+    Case(
+        "strided by data",
+        [CUBE, index(-2), index(0)],
+        lambda x, a, b: paddle.strided_slice(x, [2], a, b, [-2]),
+    ),
     Case("crop", [CUBE], lambda x: paddle.crop(x, [2, -1, 3], [1, 2, 0])),
     Case("flip", [dynamic(CUBE, 1)], lambda x: [paddle.flip(x, [1]), paddle.flip(x, [0, -1])]),
     Case("reverse", [CUBE], legacy=lambda x: op("reverse", X=x, axis=[0, 2])),
@@ -75,7 +81,11 @@ test_joining = table(
         [ragged(floats(5, 2), [0, 2, 5]), ragged(floats(4, 2), [0, 1, 3, 4])],
         legacy=lambda x, y: op("concat", X=[x, y], axis=0),
     ),
-    Case("stack", [dynamic(floats(2, 3)), floats(2, 3, seed=1)], lambda *x: [paddle.stack(x, a) for a in (0, -1)]),
+    Case(
+        "stack",
+        [dynamic(floats(2, 3)), floats(2, 3, seed=1)],
+        lambda *x: [paddle.stack(x, a) for a in (0, -1)],
+    ),
     Case("stack 0-d", [integers(), integers(seed=1)], lambda *x: paddle.stack(x)),
 )
 
@@ -91,7 +101,7 @@ def test_a_span_is_pythons_or_breaks_a_guard(unknown, size, start, end, step):
     b = Builder()
     with b.inference.active():
         try:
-            first, count = span(b, **known, step=step)
+            first, count = span(**known, step=step)
         except ShapeError:
             pytest.fail("no slice is an error")
     if all(guard.holds(values) for guard in b.inference.guards):

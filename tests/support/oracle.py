@@ -11,7 +11,6 @@ fails as a whole, each case is exported alone, so that only the guilty ones fail
 
 import contextlib
 import functools
-import importlib.util
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -28,8 +27,7 @@ with warnings.catch_warnings():
     import paddle
 
 FORMATS = ("pir", "legacy")
-HAS_RUNTIME = importlib.util.find_spec("oarlock.runtime.model") is not None
-ENGINES = ("reference", "compiled") if HAS_RUNTIME else ("reference",)
+ENGINES = ("reference", "compiled")
 
 
 @dataclass
@@ -178,15 +176,6 @@ def _paddle_tensor(given):
 
 def run(exported, engine):
     """Oarlock's outputs with their LoD."""
-    if not HAS_RUNTIME:
-        from oarlock.formats.importer import import_graph
-        from oarlock.formats.source import locate
-        from oarlock.runtime.reference import run_graph
-
-        graph = import_graph(locate(exported.prefix))
-        feeds = [exported.feeds[port.name] for port in graph.inputs]
-        flat = iter(run_graph(graph, [a for x in feeds for a in (x.array, *map(np.array, x.lod))]))
-        return [(next(flat), [next(flat).tolist() for _ in range(p.lod_levels)]) for p in graph.outputs]
     model = ol.load(exported.prefix, engine=engine)
     feeds = {name: ol.tensor(x.array, lod=x.lod) if x.lod else x.array for name, x in exported.feeds.items()}
     return [(output.numpy(), output.lod) for output in model.run(feeds)]

@@ -199,7 +199,7 @@ class Converter:
                 raise UnsupportedError(f"its {quoted(name)} is {quoted(item, 40)}; expected {expected}")
             return self.choices[self.choices.index(item)]
         if np.dtype in self.kinds:
-            if self.is_optional and item in (-1, "undefined", "Undefined"):
+            if self.is_optional and item in (-1, "undefined", "Undefined", "Undefined(ALL_DTYPE)"):
                 return None
             return dtype_of_number(item) if isinstance(item, int) else as_dtype(str(item))
         if type(item) in self.kinds:

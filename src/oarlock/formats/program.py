@@ -41,6 +41,9 @@ class Op:
     attrs: dict[str, Any]
     blocks: tuple["Block", ...] = ()
 
+    def operands(self) -> list[str]:
+        return [name for names in self.inputs.values() for name in names]
+
 
 @dataclass(slots=True)
 class Block:

@@ -173,6 +173,8 @@ class _Reader:
             match field:
                 case "block":
                     op.blocks += (self.block(value, depth + 1),)
+                case "blocks":  # of a pylayer: its function, then its gradient
+                    op.blocks += tuple(self.block(index, depth + 1) for index in value[:1])
                 case "var":  # a setting given as a tensor
                     op.inputs[name] = [_text(value)]
                 case "vars":

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.limits import MAX_OPS
 from oarlock.formats import table
-from oarlock.formats.arguments import Ragged, Site
-from oarlock.formats.program import Block, Kind, Op, Program, Vocabulary
+from oarlock.formats.arguments import Operands, Ragged, Site
+from oarlock.formats.program import Block, Kind, Op, Program, Slot, Vocabulary
+from oarlock.graph.graph import Value
 from oarlock.ops.arrays import NewArray
 from oarlock.ops.builder import Builder
 
@@ -17,6 +19,10 @@ BlockOps = Mapping[tuple[Vocabulary, str], Callable[["Translator", Op], None]]
 
 # A loop's body is translated again when it changes a shape, which nesting multiplies.
 _MOST_TRANSLATED = 4 * MAX_OPS
+_UNASSIGNED = (
+    1.77113e27,
+    1.77113e279,
+)  # what Paddle 2 fills a variable with that Python has not assigned yet
 
 
 class Translator:
@@ -25,6 +31,7 @@ class Translator:
         self.b = b
         self.block_ops = block_ops
         self.variables: ChainMap[str, Ragged] = ChainMap()  # a map for each block that is open
+        self.placeholders: set[Value] = set()  # made up by the exporter, for what Python leaves unassigned
         self.translated = 0
         if program.vocabulary == "legacy":
             for name, declared in program.declared.items():
@@ -77,6 +84,26 @@ class Translator:
                 raise OarlockError(f"it gives {len(results)} outputs, but the file lists {len(names)}")
             for name, result in zip(names, results, strict=True):
                 self.assign(name, result)
+                if self._is_placeholder(name, inputs):
+                    self.placeholders.add(self.variables[name].value)
+
+    def _is_placeholder(self, name: str, inputs: Mapping[Slot, Operands]) -> bool:
+        constant = self.variables[name].value.constant
+        if constant is None or constant.size != 1:
+            return False
+        if operands := [x.value for slot in inputs.values() for x in slot]:
+            return self.placeholders.issuperset(operands)
+        if constant.dtype.kind == "f" and any(
+            math.isclose(constant.item(), x, rel_tol=1e-6) for x in _UNASSIGNED
+        ):
+            return True
+        # Paddle 3 makes a 0-d tensor, and declares it as the real one will be.
+        declared = self.program.declared.get(name)
+        return (
+            self.program.vocabulary == "pir"
+            and declared is not None
+            and constant.ndim == 0 < len(declared.shape)
+        )
 
     def assign(self, name: str, result: Ragged) -> None:
         value, declared = result.value, self.program.declared.get(name)

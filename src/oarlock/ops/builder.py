@@ -180,7 +180,11 @@ class Builder:
 
 
 def _is_setting(type: TensorType) -> bool:
-    return not isinstance(type, ArrayType) and isinstance(size := type.size, int) and 0 < size <= MAX_SETTING_SIZE
+    return (
+        not isinstance(type, ArrayType)
+        and isinstance(size := type.size, int)
+        and 0 < size <= MAX_SETTING_SIZE
+    )
 
 
 def _is_unwieldy(size: Dim) -> bool:

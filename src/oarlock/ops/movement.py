@@ -143,7 +143,9 @@ class SetSlice(Formula):
         require(x.rank == part.rank == len(self.spans), f"{part} is no region of {x}")
         for axis, span in enumerate(self.spans):
             Slice(axis, *span).infer(x)
-            require_equal(part.shape[axis], span[1], f"the sizes of a region and its values along axis {axis}")
+            require_equal(
+                part.shape[axis], span[1], f"the sizes of a region and its values along axis {axis}"
+            )
         return x
 
     def reference(self, x: Array, part: Array) -> Array:

@@ -86,7 +86,9 @@ def follow(op: Op, inputs: Sequence[Array], dtype: DType) -> Array | None:
     if isinstance(op, Reindex | Concat):
         moved = op.fold_dims(*inputs)
         return None if moved is None else np.asarray(moved, object)
-    if not isinstance(op, _FOLLOWED) or not (dtype.kind == "b" or (dtype.kind in "if" and dtype.itemsize >= 4)):
+    if not isinstance(op, _FOLLOWED) or not (
+        dtype.kind == "b" or (dtype.kind in "if" and dtype.itemsize >= 4)
+    ):
         return None
 
     def element(*operands: Ratio) -> Ratio:
@@ -99,7 +101,20 @@ def follow(op: Op, inputs: Sequence[Array], dtype: DType) -> Array | None:
     return _each(element, *inputs)
 
 
-_FOLLOWED = (Add, Subtract, Multiply, Divide, FloorDivide, Maximum, Minimum, Cast, Unary, Compare, Bitwise, Where)
+_FOLLOWED = (
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Maximum,
+    Minimum,
+    Cast,
+    Unary,
+    Compare,
+    Bitwise,
+    Where,
+)
 
 
 def _each(function: Callable[..., Ratio], *arrays: Array) -> Array | None:

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from oarlock.formats.arguments import Site, TensorArray
 from oarlock.formats.table import translates
+from oarlock.formats.translate.constants import FLOAT32
 from oarlock.graph.graph import Value
 from oarlock.graph.types import DType
-from oarlock.ops.arrays import ArrayJoin, ArrayLength, ArrayRead, ArrayRemove, ArraySlice, ArrayWrite, NewArray
+from oarlock.ops.arrays import (
+    ArrayJoin,
+    ArrayLength,
+    ArrayRead,
+    ArrayRemove,
+    ArraySlice,
+    ArrayWrite,
+    NewArray,
+)
 from oarlock.ops.builder import Builder
 
 
 @translates("create_array()")
-def create_array(b: Builder, dtype: DType) -> Value:
-    return b.add(NewArray(dtype))
+def create_array(b: Builder, dtype: DType | None) -> Value:
+    """The first member decides the dtype, so a list that Python left empty needs none."""
+    return b.add(NewArray(FLOAT32 if dtype is None else dtype))
 
 
 @translates("array_write_(array, x, i)", "write_to_array(array=Out, X, I)")
@@ -47,5 +57,7 @@ def array_length(b: Builder, array: TensorArray, site: Site) -> Value:
 
 
 @translates("array_to_tensor(array)", "tensor_array_to_tensor(array=X) -> Out OutIndex")
-def array_to_tensor(b: Builder, array: TensorArray, axis: int = 0, use_stack: bool = False) -> tuple[Value, ...]:
+def array_to_tensor(
+    b: Builder, array: TensorArray, axis: int = 0, use_stack: bool = False
+) -> tuple[Value, ...]:
     return b.add_many(ArrayJoin(axis, use_stack), array.value)

@@ -47,7 +47,9 @@ def set_value(
     bool_values: Any = (),
 ) -> Value:
     if tensor is None:
-        numbers = values or fp16_values or fp32_values or fp64_values or int32_values or int64_values or bool_values
+        numbers = (
+            values or fp16_values or fp32_values or fp64_values or int32_values or int64_values or bool_values
+        )
         tensor = assign_value(b, list(shape) or [np.size(numbers)], x.dtype, numbers)
     chosen = cuts(b, site, x, axes, starts, ends, steps, decrease_axes)
     region = [chosen.get(axis, Cut(0, size)) for axis, size in enumerate(x.shape)]
@@ -58,7 +60,9 @@ def set_value(
     for axis, (cut, size) in enumerate(zip(region, x.shape, strict=True)):
         if isinstance(cut.start, Value):
             positions = Term.range(b, size)
-            masks.append(positions.equals(positions.apply(Gather(0, wraps=True), cut.start)).along(axis, x.rank))
+            masks.append(
+                positions.equals(positions.apply(Gather(0, wraps=True), cut.start)).along(axis, x.rank)
+            )
             spans.append((0, size, 1))
         else:
             spans.append((cut.start, cut.count, cut.step))
@@ -86,5 +90,8 @@ def _spread(value: Term, region: Sequence[Cut], none_axes: Sequence[int]) -> Ter
         if place is not None:
             sizes[place] = size
     surplus = value.shape[: max(len(value.shape) - len(seen), 0)]
-    require(all(size == 1 or not isinstance(size, int) for size in surplus), f"{value.value.type} has too many axes")
+    require(
+        all(size == 1 or not isinstance(size, int) for size in surplus),
+        f"{value.value.type} has too many axes",
+    )
     return value.reshape(*sizes)

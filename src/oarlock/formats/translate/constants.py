@@ -124,7 +124,8 @@ def is_empty(b: Builder, x: Value) -> Value:
     return as_type(b, b.dims([1 - minimum(x.type.size, 1)], shape=()), np.dtype(bool))
 
 
-@translates("assign|assign_array|share_data(x)", "assign|share_data(X)")
+@translates("assign|assign_array|share_data|nop(x)", "assign|share_data|nop(X)")
+@translates("copy_to|npu_identity(x)", "npu_identity(x) -> out", ignore="blocking format")
 @translates("assign_out_|depend(x, _)", "depend(X, _=Dep)")
 @translates(
     "memcpy|memcpy_d2h|memcpy_h2d|memcpy_d2h_multi_io|shadow_feed(x)",

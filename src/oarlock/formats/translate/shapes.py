@@ -24,7 +24,7 @@ def _may_be_a_code(size: Dim) -> bool:
     return depends_on_data(size) and bounds(size)[0] < 0
 
 
-@translates("reshape(x, shape)", "reshape2|reshape(X, shape=ShapeTensor|Shape) -> Out XShape")
+@translates("reshape|legacy_reshape(x, shape)", "reshape2|reshape(X, shape=ShapeTensor|Shape) -> Out XShape")
 @translates("view_shape(x; shape=dims)")
 def reshape(b: Builder, x: Value, shape: list[Dim], site: Site) -> Value:
     """-1 stands for what is left, and 0 for the input's size along that axis."""
@@ -94,7 +94,9 @@ def unsqueeze(b: Builder, x: Value, axes: Sequence[int] = ()) -> Value:
     return b.reshape(x, shape)
 
 
-@translates("transpose(x)", "transpose2|transpose(X; perm=axis) -> Out XShape", ignore="data_format")
+@translates(
+    "transpose|trans_layout(x)", "transpose2|transpose(X; perm=axis) -> Out XShape", ignore="data_format"
+)
 def transpose(b: Builder, x: Value, perm: list[int]) -> Ragged:
     return Ragged(b.transpose(x, [normalise_axis(axis, x.rank) for axis in perm]))
 
@@ -137,7 +139,10 @@ def tile(b: Builder, x: Value, repeats: Sequence[Dim] = ()) -> Value:
 
 @translates(legacy="expand_as(X, target=target_tensor)")
 def tile_as(b: Builder, x: Value, target: Value) -> Value:
-    repeats = [static(new // old, "a repeat") if old != 1 else new for new, old in zip(target.shape, x.shape, strict=True)]
+    repeats = [
+        static(new // old, "a repeat") if old != 1 else new
+        for new, old in zip(target.shape, x.shape, strict=True)
+    ]
     return b.reshape(tile(b, x, repeats), target.shape)
 
 

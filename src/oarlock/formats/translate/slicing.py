@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -44,7 +45,12 @@ def _clamped(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
         if abs(index) < _INT32_MAX:
             require_at_least(abs(index) - 1, size, "an index that stands for the end of an axis")
         return high if index > 0 else low
-    if isinstance(index, int) and abs(index) <= _SURELY_INSIDE and not isinstance(size, int) and not depends_on_data(size):
+    if (
+        isinstance(index, int)
+        and abs(index) <= _SURELY_INSIDE
+        and not isinstance(size, int)
+        and not depends_on_data(size)
+    ):
         position = _from_front(index, size)
         require_at_least(position, low, "an index")
         require_at_least(high, position, "the end of a sliced axis")
@@ -158,7 +164,9 @@ def slice_(
     decrease_axis: Sequence[int] = (),
 ) -> Value:
     if isinstance(x, TensorArray):
-        require(list(axes) == [0] and set(strides) <= {1}, "a tensor array is sliced along itself, in steps of 1")
+        require(
+            list(axes) == [0] and set(strides) <= {1}, "a tensor array is sliced along itself, in steps of 1"
+        )
         start, end = (e if isinstance(e, Value) else b.dims([e]) for e in _entries(b, [*starts, *ends]))
         if decrease_axis:
             return b.add(ArrayRead(from_end=True), x.value, start)
@@ -201,18 +209,25 @@ def roll(b: Builder, x: Value, shifts: Sequence[Dim], axis: Sequence[int] = ()) 
         size = x.shape[each]
         moved = shift % size if size != 0 else 0
         if moved != 0:
-            x = b.add(Concat(each), narrow(b, x, each, size - moved, moved), narrow(b, x, each, 0, size - moved))
+            x = b.add(
+                Concat(each), narrow(b, x, each, size - moved, moved), narrow(b, x, each, 0, size - moved)
+            )
     return x
 
 
 @translates("split(x, sections, axis)", "split(X, axis=AxisTensor, sections=SectionsTensorList)")
 @translates("split_with_num(x, axis)")
-def split(b: Builder, x: Value, site: Site, axis: int = 0, sections: Sequence[Dim] = (), num: int = 0) -> list[Value]:
+def split(
+    b: Builder, x: Value, site: Site, axis: int = 0, sections: Sequence[Dim] = (), num: int = 0
+) -> list[Value]:
     require(x.rank > 0, "a 0-d tensor cannot be split")
     axis = normalise_axis(axis, x.rank)
     size = x.shape[axis]
     count = len(sections) if num <= 0 else num
-    require(count > 0 and site.output_count in (0, count), f"{count} parts cannot fill {site.output_count} outputs")
+    require(
+        count > 0 and site.output_count in (0, count),
+        f"{count} parts cannot fill {site.output_count} outputs",
+    )
     if num > 0:
         sections = [size // num] * num
     sizes = [size - total(sections) - 1 if section == -1 else section for section in sections]
@@ -261,3 +276,22 @@ def stack(b: Builder, x: list[Value], axis: int = 0) -> Value:
     axis = normalise_axis(axis, x[0].rank + 1)
     parts = [b.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in x]
     return b.add(Concat(axis), *parts) if len(parts) > 1 else parts[0]
+
+
+def _columns(b: Builder, matrices: list[Value], start: int, length: int) -> list[Value]:
+    require(all(x.rank == 2 for x in matrices), "the inputs must be matrices")
+    firsts = [_from_front(start, x.shape[1]) for x in matrices]
+    return [
+        narrow(b, x, 1, first, x.shape[1] - first if length < 0 else length)
+        for x, first in zip(matrices, firsts, strict=True)
+    ]
+
+
+@translates("partial_concat(x)", "partial_concat(X)")
+def partial_concat(b: Builder, x: list[Value], start_index: int = 0, length: int = -1) -> Value:
+    return b.add(Concat(1), *_columns(b, x, start_index, length))
+
+
+@translates("partial_sum(x)", "partial_sum(X)")
+def partial_sum(b: Builder, x: list[Value], start_index: int = 0, length: int = -1) -> Value:
+    return functools.reduce(functools.partial(b.add, Add()), _columns(b, x, start_index, length))
