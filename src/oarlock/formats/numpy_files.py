@@ -45,7 +45,7 @@ def write_npz(file: io.BufferedIOBase, arrays: Mapping[str, Array], comment: byt
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = comment
         for name, array in arrays.items():
-            if not npz_holds(array):
+            if not _is_numpys_own(array):
                 raise OarlockError(f"{quoted(name)} is {array.dtype}, which a .npz file cannot hold")
             if "\0" in name or len(name.encode()) > 60_000:
                 raise OarlockError(f"a .npz file cannot hold the name {quoted(name)}")
@@ -53,7 +53,12 @@ def write_npz(file: io.BufferedIOBase, arrays: Mapping[str, Array], comment: byt
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def npz_holds(array: Array) -> bool:
+def widened(array: Array) -> Array:
+    """bfloat16 and fp8 as float32, which holds each of their values, and which a .npz file can hold."""
+    return array if _is_numpys_own(array) else array.astype(np.float32)
+
+
+def _is_numpys_own(array: Array) -> bool:
     return array.dtype.type.__module__ == "numpy"
 
 

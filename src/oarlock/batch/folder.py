@@ -1,0 +1,90 @@
+"""A folder of inputs to a folder of results."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from oarlock.batch.files import SUFFIXES, Task, input_files, remove_drafts, task_for
+from oarlock.batch.portable import PortableModel
+from oarlock.batch.threads import ThreadRunner
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.files import PathLike, Source, as_path, label_of
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input."""
+
+    source: Path
+    status: Literal["written", "skipped", "failed"]
+    result: Path | None = None
+    error: str | None = None
+
+
+class Runner(Protocol):
+    """`submit` and `finish` give each task that has ended, with its error if it failed."""
+
+    def submit(self, task: Task) -> Iterator[tuple[Task, str | None]]: ...
+    def finish(self) -> Iterator[tuple[Task, str | None]]: ...
+    def close(self) -> None: ...
+
+
+def run_folder(
+    model: PortableModel | Source,
+    inputs: PathLike,
+    outputs: PathLike,
+    *,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> Generator[Outcome, None, None]:
+    """Write a .npz under `outputs` for each picture, .npy or .npz under `inputs`, as the outcomes are taken.
+
+    `ray` is "local" or a cluster's address. `workers` counts threads here, or actors there.
+    """
+    inputs, outputs = as_path(inputs).absolute(), as_path(outputs).absolute()
+    if not inputs.is_dir():
+        raise OarlockError(f"{label_of(inputs)} is not a folder")
+    if inputs.resolve() == outputs.resolve():
+        raise OarlockError(
+            "The results need a folder of their own, or the next run would take them for inputs"
+        )
+    if workers is not None and workers < 1:
+        raise OarlockError(f"workers is {workers}, but must be at least 1")
+    model = model if isinstance(model, PortableModel) else PortableModel(model)
+    if ray is None:
+        runner: Runner = ThreadRunner(model, workers)
+    else:
+        from oarlock.batch.cluster import RayRunner
+
+        runner = RayRunner(model, workers, ray)
+    try:
+        outputs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OarlockError(f"Cannot make the folder {label_of(outputs)}: {error.strerror}") from None
+    return _outcomes(runner, model._digest(), inputs, outputs)
+
+
+def _outcomes(runner: Runner, digest: str, inputs: Path, outputs: Path) -> Generator[Outcome, None, None]:
+    started, found = time.time(), None
+    with closing(runner):
+        for found in input_files(inputs, outputs):
+            if isinstance(found, tuple):
+                folder, error = found
+                yield Outcome(folder, "failed", error=f"Cannot list {quoted(folder, 1000)}: {error.strerror}")
+            elif (task := task_for(found, inputs, outputs, digest)).is_done():
+                yield Outcome(found, "skipped", task.target)
+            else:
+                yield from (_outcome(*ended) for ended in runner.submit(task))
+        yield from (_outcome(*ended) for ended in runner.finish())
+    if found is None:
+        raise OarlockError(f"{label_of(inputs)} holds no inputs; expected {', '.join(SUFFIXES)}")
+    remove_drafts(outputs, started)
+
+
+def _outcome(task: Task, error: str | None) -> Outcome:
+    return (
+        Outcome(task.source, "failed", error=error) if error else Outcome(task.source, "written", task.target)
+    )

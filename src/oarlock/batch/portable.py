@@ -1,0 +1,63 @@
+"""A model that can be sent to other machines."""
+
+from dataclasses import replace
+
+import xxhash
+
+from oarlock.core.files import PathLike, Source, as_path
+from oarlock.formats.files import StoredFile
+from oarlock.formats.source import locate
+from oarlock.pictures.guide import Guide
+from oarlock.pictures.recipe import Directions
+from oarlock.runtime.model import Model, load
+
+
+class PortableModel:
+    """The arguments of `load`, and the model's files. A pickle of it holds their bytes, not their paths.
+
+    Nothing is compiled here. Each machine that loads it compiles for its own CPU, into its own cache.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        params: Source | None = None,
+        *,
+        place: str = "cpu",
+        threads: int = 1,
+        precision: str = "float32",
+        engine: str = "auto",
+        config: PathLike | None = None,
+        _directions: Directions | None = None,
+    ) -> None:
+        self._source = locate(source, params)
+        if config is not None:
+            self._source = replace(self._source, config=StoredFile.on_disk(as_path(config)))
+        self._directions = _directions
+        self.place, self.threads, self.precision, self.engine = place, threads, precision, engine
+
+    def load(self) -> Model:
+        return load(self._source, None, self.place, self.threads, self.precision, self.engine)  # type: ignore[arg-type]
+
+    def _guide(self) -> Guide:
+        return Guide(self._source.config, self._directions)
+
+    def _digest(self) -> str:
+        """Of everything that decides a result, rounding apart."""
+        config = self._source.config.read() if self._source.config else b""
+        described = self._source.fingerprint(), config, self._directions, self.precision
+        return xxhash.xxh3_128_hexdigest(ascii(described).encode())
+
+    def __getstate__(self) -> dict[str, object]:
+        source = self._source
+        packed = replace(
+            source,
+            params=source.params and _in_memory(source.params),
+            separate_params={name: _in_memory(file) for name, file in source.separate_params.items()},
+            config=source.config and _in_memory(source.config),
+        )
+        return vars(self) | {"_source": packed}
+
+
+def _in_memory(file: StoredFile) -> StoredFile:
+    return StoredFile.in_memory(file.name, file.read())

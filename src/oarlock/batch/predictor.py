@@ -1,0 +1,69 @@
+"""The callable for Ray Data's `map_batches`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from oarlock.batch.portable import PortableModel
+from oarlock.core.dtypes import Array
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.files import Source
+from oarlock.formats.numpy_files import widened
+from oarlock.pictures.feeds import Feeder
+
+
+class Predictor:
+    """Maps a batch of NumPy columns to one with a column for each of the model's outputs.
+
+    It reads a column for each input, whose rows are samples, or else a column "bytes" of picture files.
+    Columns that it does not read are passed on. It needs no Ray itself.
+    """
+
+    def __init__(self, model: PortableModel | Source) -> None:
+        portable = model if isinstance(model, PortableModel) else PortableModel(model)
+        self.model = portable.load()
+        self._feeder = Feeder(self.model.inputs, portable._guide())
+
+    def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        read = [spec.name for spec in self.model.inputs]
+        if read and all(name in batch for name in read):
+            results = self._samples({name: np.asarray(batch[name]) for name in read})
+        elif "bytes" in batch:
+            read = ["bytes"]
+            results = self._columns([self._run(self._feeder.file(content, "")) for content in batch["bytes"]])
+        else:
+            raise OarlockError(
+                f"The batch has the columns {', '.join(map(quoted, batch))}; expected the model's inputs, "
+                f"{', '.join(map(quoted, read))}, or 'bytes' with pictures"
+            )
+        return {name: column for name, column in batch.items() if name not in read} | results
+
+    def _run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        outputs = zip(self.model.outputs, self.model.run(inputs), strict=True)
+        return {spec.name: widened(output.to("cpu").numpy()) for spec, output in outputs}
+
+    def _samples(self, columns: dict[str, Array]) -> dict[str, Array]:
+        rows = len(next(iter(columns.values())))
+        is_ragged = any(column.dtype == object for column in columns.values())
+        if not is_ragged and all(spec.shape[:1] == (-1,) for spec in self.model.inputs):
+            results = self._run(columns)
+            for name, result in results.items():
+                if result.shape[:1] != (rows,):
+                    raise OarlockError(
+                        f"The output {quoted(name)} has shape {list(result.shape)}, which is not a row for each "
+                        f"of {rows} samples; run such a model on a column 'bytes', or through `model` yourself"
+                    )
+            return results
+        samples = ({name: np.asarray(c[row])[None] for name, c in columns.items()} for row in range(rows))
+        return {
+            name: _column([result[0] if result.shape[:1] == (1,) else result for result in column])
+            for name, column in self._columns([self._run(sample) for sample in samples]).items()
+        }
+
+    def _columns(self, rows: list[dict[str, Array]]) -> dict[str, Array]:
+        return {spec.name: _column([row[spec.name] for row in rows]) for spec in self.model.outputs}
+
+
+def _column(rows: list[Array]) -> Array:
+    """Ray's form for rows of differing shapes is an array of objects."""
+    return np.stack(rows) if len({row.shape for row in rows}) == 1 else np.fromiter(rows, object, len(rows))

@@ -1,0 +1,46 @@
+"""Runs a job's tasks on this machine."""
+
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from oarlock.batch.files import Task
+from oarlock.batch.portable import PortableModel
+from oarlock.batch.predictor import Predictor
+from oarlock.core.errors import OarlockError
+from oarlock.devices.cpu import default_threads
+
+
+class ThreadRunner:
+    """Each thread takes a whole file from reading to writing, so some decode while others infer.
+
+    A model on each core also beats all the cores on one model: no kernel waits at a barrier.
+    """
+
+    def __init__(self, model: PortableModel, workers: int | None) -> None:
+        self._predictor = Predictor(model)
+        # The spare one has the core of whichever is waiting for the disk.
+        self._workers = workers or max(default_threads() // model.threads, 1) + 1
+        self._pool = ThreadPoolExecutor(self._workers, "oarlock-batch")
+        self._running: dict[Future[str | None], Task] = {}
+
+    def submit(self, task: Task) -> Iterator[tuple[Task, str | None]]:
+        self._running[self._pool.submit(self._run, task)] = task
+        return self._collect(down_to=2 * self._workers)
+
+    def finish(self) -> Iterator[tuple[Task, str | None]]:
+        return self._collect(down_to=0)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _collect(self, down_to: int) -> Iterator[tuple[Task, str | None]]:
+        while len(self._running) > down_to:
+            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                yield self._running.pop(future), future.result()
+
+    def _run(self, task: Task) -> str | None:
+        try:
+            task.save(task.compute(self._predictor, task.read()))
+        except OarlockError as error:
+            return str(error)
+        return None

@@ -1,0 +1,1 @@
+"""The `oarlock` command. A module for each subcommand; each imports what is slow only when it runs."""

@@ -1,0 +1,47 @@
+"""`oarlock demo`"""
+
+import shlex
+import statistics
+import time
+import timeit
+
+from oarlock.cli import options
+from oarlock.cli.terminal import counted, duration, print_facts, print_json, say
+
+_TIMED_RUNS = 21
+
+
+def demo(json: options.Json = False) -> None:
+    """Read a line of digits with a small model that comes with Oarlock."""
+    from oarlock.cli.loading import load
+    from oarlock.demo import MODEL, PICTURE
+    from oarlock.formats.source import locate
+    from oarlock.pictures.feeds import Feeder
+    from oarlock.pictures.guide import Guide
+
+    started = time.perf_counter()
+    source = locate(MODEL)
+    model = load(source)
+    load_seconds = time.perf_counter() - started
+    guide = Guide(source.config)
+    inputs = Feeder(model.inputs, guide).file(PICTURE.read_bytes(), PICTURE.suffix)
+    (line,) = guide.decoder()([model.run(inputs)[0].numpy()], None).lines or ()
+    run_seconds = statistics.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=_TIMED_RUNS))
+    if json:
+        times = {"load_seconds": load_seconds, "run_seconds": run_seconds}
+        print_json({"text": line.text, "score": line.score, "engine": model.engine, **times})
+        return
+    how = (
+        f"as native code on {counted(model.threads, 'thread')}" if model.engine == "compiled" else "on NumPy"
+    )
+    print_facts(
+        [
+            ("Picture", PICTURE.name),
+            ("Read", f"{line.text}  (score {line.score:.3f})"),
+            ("Loaded in", duration(load_seconds)),
+            ("Ran in", f"{duration(run_seconds)}, {how} (the median of {_TIMED_RUNS} runs)"),
+        ]
+    )
+    say()
+    say("To run it as you would any model:", "dim")
+    say(shlex.join(["oarlock", "run", str(MODEL), str(PICTURE)]), "dim")

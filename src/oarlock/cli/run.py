@@ -1,0 +1,192 @@
+"""`oarlock run`"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from typer import Argument, Exit, Option
+
+from oarlock.cli import options
+from oarlock.cli.terminal import print_json, print_table, say
+from oarlock.core.dtypes import Array
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.files import atomic_write, open_source
+
+if TYPE_CHECKING:
+    from oarlock.pictures.findings import Findings
+
+
+def run(
+    model: options.ModelPath,
+    file: Annotated[
+        Path | None, Argument(help="A picture, a .npy for the only input, or a .npz of inputs by name.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, Option("--input", "-i", metavar="NAME=FILE", help="One input, from a .npy file.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.npz", help="Save the outputs, by name.")
+    ] = None,
+    draw: Annotated[Path | None, Option(metavar="FILE.png", help="Draw a detector's boxes.")] = None,
+    top: Annotated[int | None, Option(min=1, metavar="N", help="How many labels to print.")] = None,
+    threshold: Annotated[float | None, Option(metavar="X", help="The least score of a box.")] = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Class names or a recogniser's characters, one a line.")
+    ] = None,
+    reference: Annotated[
+        bool, Option("--reference", help="Also run on NumPy, and name the first op that differs.")
+    ] = False,
+    json: options.Json = False,
+    params: options.Params = None,
+    place: options.Place = "cpu",
+    threads: options.Threads = None,
+    precision: options.Precision = "float32",
+    engine: options.Engine = "auto",
+    config: options.Config = None,
+    size: options.Size = None,
+    multiple: options.Multiple = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+) -> None:
+    """Run a model once, on a picture or on arrays.
+
+    A picture is prepared as the model's inference.yml says, and the labels, text or boxes are printed.
+    Otherwise each output is summarised.
+    """
+    from oarlock.cli.loading import load
+    from oarlock.cli.run_inputs import gather_inputs
+    from oarlock.formats.files import StoredFile
+    from oarlock.formats.numpy_files import widened
+    from oarlock.formats.source import locate
+    from oarlock.pictures.draw import draw_boxes, picture_format
+    from oarlock.pictures.findings import Findings
+    from oarlock.pictures.guide import Guide
+
+    if draw:
+        picture_format(draw)
+    if output and output.suffix.lower() not in (".npz", ".npy"):
+        raise OarlockError(f"--output is {quoted(output)}; expected a name that ends in .npz")
+    directions = options.directions(size, multiple, scale, mean, std, bgr)
+    source = locate(model, params)
+    guide = Guide(StoredFile.on_disk(config) if config else source.config, directions)
+    loaded = load(source, place, threads, precision, engine)
+    feeds, planes = gather_inputs(loaded.inputs, guide, file, inputs or [])
+
+    started = time.perf_counter()
+    results = [tensor.to("cpu").numpy() for tensor in loaded.run(feeds)]
+    seconds = time.perf_counter() - started
+    outputs = {spec.name: result for spec, result in zip(loaded.outputs, results, strict=True)}
+    if output:
+        _save({name: widened(result) for name, result in outputs.items()}, output)
+
+    findings = Findings()
+    if planes is not None or labels:
+        changes: dict[str, Any] = {
+            "top": top,
+            "threshold": threshold,
+            "labels": labels and _read_labels(labels),
+        }
+        decoder = replace(
+            guide.decoder(), **{key: value for key, value in changes.items() if value is not None}
+        )
+        findings = decoder(results, None if planes is None else (planes.shape[2], planes.shape[1]))
+    if draw:
+        if planes is None or findings.boxes is None:
+            raise OarlockError(
+                "--draw needs a picture, and a model whose inference.yml says that it finds boxes"
+            )
+        draw_boxes(planes, findings.boxes, draw)
+
+    summaries = [_summary(name, result) for name, result in outputs.items()]
+    comparison = None
+    if reference:
+        from oarlock.runtime.divergence import compare_with_reference
+
+        comparison = compare_with_reference(loaded, feeds)
+    if json:
+        found = {kind: items for kind, items in asdict(findings).items() if items is not None}
+        checked = {"reference": asdict(comparison)} if comparison else {}
+        print_json({**found, "outputs": summaries, "engine": loaded.engine, "seconds": seconds, **checked})
+    else:
+        if not _print_findings(findings):
+            _print_summaries(summaries)
+        if comparison:
+            say(comparison, "green" if comparison.agrees else "red")
+    if comparison and not comparison.agrees:
+        raise Exit(1)
+
+
+def _save(outputs: Mapping[str, Array], path: Path) -> None:
+    from oarlock.formats.numpy_files import write_npz
+
+    with atomic_write(path) as file:
+        if path.suffix.lower() == ".npz":
+            write_npz(file, outputs)
+        elif len(outputs) == 1:
+            np.save(file, *outputs.values())
+        else:
+            raise OarlockError(f"the model has {len(outputs)} outputs, which need a .npz file")
+
+
+def _read_labels(path: Path) -> tuple[str, ...]:
+    with open_source(path) as (file, _):
+        try:
+            text = file.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise OarlockError("it is not UTF-8 text") from None
+        # Not splitlines or strip: a recogniser's dictionary may hold any kind of space.
+        lines = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+        if not lines:
+            raise OarlockError("it is empty")
+    return tuple(line.strip(" \t") or line for line in lines.split("\n"))
+
+
+def _summary(name: str, array: Array) -> dict[str, Any]:
+    summary: dict[str, Any] = {"name": name, "dtype": array.dtype.name, "shape": list(array.shape)}
+    if array.size:
+        values = (np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64)
+        with np.errstate(all="ignore"):
+            summary |= {"min": float(values.min()), "mean": float(values.mean()), "max": float(values.max())}
+    return summary
+
+
+def _print_summaries(summaries: list[dict[str, Any]]) -> None:
+    print_table(
+        ["Output", "Type", ">Min", ">Mean", ">Max"],
+        [
+            (
+                row["name"],
+                f"{row['dtype']}{row['shape']}",
+                *(f"{row[key]:.5g}" if key in row else "" for key in ("min", "mean", "max")),
+            )
+            for row in summaries
+        ],
+    )
+
+
+def _print_findings(findings: Findings) -> bool:
+    if findings.labels is not None:
+        print_table(
+            ["Label", ">Class", ">Score"], [(x.label, x.index, f"{x.score:.4f}") for x in findings.labels]
+        )
+    elif findings.lines is not None:
+        for line in findings.lines:
+            say(line.text)
+    elif findings.boxes:
+        rows = []
+        for number, box in enumerate(findings.boxes, 1):
+            sides = (*np.min(box.corners, 0), *np.max(box.corners, 0))
+            rows.append((number, box.label, f"{box.score:.3f}", *(f"{side:.0f}" for side in sides)))
+        print_table([">#", "Label", ">Score", ">Left", ">Top", ">Right", ">Bottom"], rows)
+    elif findings.boxes is not None:
+        say("No box scores above the threshold.")
+    else:
+        return False
+    return True

@@ -1,0 +1,50 @@
+"""Turns one file, a picture or arrays, into inputs for a model."""
+
+import io
+from collections.abc import Sequence
+from functools import cached_property
+
+from oarlock.core.dtypes import Array
+from oarlock.core.errors import OarlockError, quoted
+from oarlock.formats.numpy_files import read_npy, read_npz
+from oarlock.pictures.guide import Guide
+from oarlock.pictures.read import decode_picture
+from oarlock.pictures.recipe import Recipe
+from oarlock.runtime.model import TensorSpec
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+class Feeder:
+    def __init__(self, inputs: Sequence[TensorSpec], guide: Guide) -> None:
+        self._inputs, self._guide = inputs, guide
+        self._names = [spec.name for spec in inputs]
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self._guide.recipe(self._inputs)
+
+    def file(self, content: bytes, suffix: str) -> dict[str, Array]:
+        if suffix.lower() == ".npz":
+            arrays = read_npz(io.BytesIO(content))
+            is_positional = list(arrays) == [
+                f"arr_{n}" for n in range(len(self._names))
+            ]  # as savez names them
+            return dict(zip(self._names, arrays.values(), strict=True)) if is_positional else arrays
+        if suffix.lower() != ".npy":
+            return self.picture(decode_picture(content))
+        if len(self._names) != 1:
+            names = ", ".join(map(quoted, self._names)) or "none"
+            raise OarlockError(
+                f"it is one array, but the model's inputs are {names}; use a .npz of those names"
+            )
+        return {self._names[0]: read_npy(io.BytesIO(content), len(content))}
+
+    def picture(self, planes: Array) -> dict[str, Array]:
+        offered = self.recipe.prepare(planes)
+        return {
+            spec.name: offered[spec.name].astype(spec.dtype, copy=False)
+            for spec in self._inputs
+            if spec.name in offered
+        }

@@ -1,0 +1,54 @@
+"""All that is known of a model's pictures: its inference.yml, and what the user said in its place."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from oarlock.core.errors import OarlockError
+from oarlock.formats.files import StoredFile
+from oarlock.pictures.findings import Decoder
+from oarlock.pictures.recipe import Directions, Recipe
+from oarlock.pictures.settings import Settings
+from oarlock.pictures.vocabulary import read_recipe
+from oarlock.runtime.model import TensorSpec
+
+
+@dataclass(frozen=True)
+class Guide:
+    """The file is not read until a picture needs it."""
+
+    config: StoredFile | None
+    directions: Directions | None = None
+
+    def recipe(self, inputs: Sequence[TensorSpec]) -> Recipe:
+        recipe = Recipe.for_model(inputs)
+        if self.directions:
+            return self.directions.fill(recipe)
+        with self._naming_the_file():
+            is_described = read_recipe(self._settings, recipe)
+        if not is_described:
+            lack = (
+                f"{self.config.name} does not say" if self.config else "The model has no inference.yml to say"
+            )
+            raise OarlockError(
+                f"{lack} how to prepare a picture. Name such a file with --config, or describe the model's "
+                "input with --size, --mean, --std and --bgr"
+            )
+        return recipe
+
+    def decoder(self) -> Decoder:
+        with self._naming_the_file():
+            return Decoder.read(self._settings)
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings.read(self.config) if self.config else Settings("", None)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except OarlockError as error:
+            assert self.config is not None
+            raise type(error)(f"{self.config.name}: {error}") from None

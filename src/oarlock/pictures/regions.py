@@ -1,0 +1,92 @@
+"""Finds the rectangles around the connected regions of a text detector's map."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from oarlock.core.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Rectangle:
+    centre: Array
+    axes: Array  # two unit vectors
+    sides: Array
+
+    def grown(self, margin: float) -> "Rectangle":
+        return Rectangle(self.centre, self.axes, self.sides + 2 * margin)
+
+    def corners(self) -> Array:
+        """Clockwise from the top left."""
+        signs = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
+        points = (self.centre + signs * self.sides / 2 @ self.axes).round(6)
+        points = points[np.argsort(points[:, 0], kind="stable")]
+        left, right = (pair[np.argsort(pair[:, 1])] for pair in (points[:2], points[2:]))
+        return np.stack([left[0], right[0], right[1], left[1]])
+
+
+def rectangles(mask: Array) -> Iterator[Rectangle]:
+    """The smallest rectangle, at any angle, around the pixel centres of each region, from the top down."""
+    for points in _regions(mask):
+        hull = np.array(_hull(points), np.float64)
+        edges = np.roll(hull, -1, 0) - hull if len(hull) > 1 else np.array([[1.0, 0.0]])
+        along = edges / np.hypot(*edges.T)[:, None]
+        frames = np.stack([along, along[:, ::-1] * (-1, 1)], 1)  # one side always lies on an edge of the hull
+        reach = frames @ hull.T
+        low, high = reach.min(2), reach.max(2)
+        best = (high - low).prod(1).argmin()
+        yield Rectangle((low[best] + high[best]) / 2 @ frames[best], frames[best], high[best] - low[best])
+
+
+def mean_inside(values: Array, corners: Array) -> float:
+    limit = np.array(values.shape[::-1]) - 1
+    left, top = np.floor(corners.min(0)).clip(0, limit).astype(int).tolist()
+    right, bottom = np.ceil(corners.max(0)).clip(0, limit).astype(int).tolist()
+    window = values[top : bottom + 1, left : right + 1]
+    mask = Image.new("1", (window.shape[1], window.shape[0]))
+    ImageDraw.Draw(mask).polygon((corners - (left, top)).astype(int).ravel().tolist(), 1)
+    return float(window[np.asarray(mask)].mean())
+
+
+def _regions(mask: Array) -> list[list[tuple[int, int]]]:
+    """For each region, the ends of its horizontal runs. Runs that touch at a corner are joined."""
+    rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
+    rows, starts, stops = rows[::2], columns[::2], columns[1::2]
+    pitch = mask.shape[1] + 2
+    first_above = np.searchsorted(rows * pitch + stops, (rows - 1) * pitch + starts)
+    past_above = np.searchsorted(rows * pitch + starts, (rows - 1) * pitch + stops, "right")
+    parents = list(range(len(rows)))
+
+    def root(run: int) -> int:
+        while parents[run] != run:
+            parents[run] = run = parents[parents[run]]
+        return run
+
+    for run, above in enumerate(map(range, first_above.tolist(), past_above.tolist())):
+        for other in above:
+            parents[root(run)] = root(other)
+    regions: dict[int, list[tuple[int, int]]] = {}
+    for run, (row, start, stop) in enumerate(
+        zip(rows.tolist(), starts.tolist(), stops.tolist(), strict=True)
+    ):
+        regions.setdefault(root(run), []).extend([(start, row), (stop - 1, row)])
+    return list(regions.values())
+
+
+def _hull(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Andrew's monotone chain."""
+    points = sorted(set(points))
+    hull = []
+    for sweep in (points, points[::-1]):
+        chain: list[tuple[int, int]] = []
+        for x, y in sweep:
+            while len(chain) > 1:
+                (x0, y0), (x1, y1) = chain[-2:]
+                if (x1 - x0) * (y - y0) > (y1 - y0) * (x - x0):
+                    break
+                chain.pop()
+            chain.append((x, y))
+        hull += chain[:-1]
+    return hull or points

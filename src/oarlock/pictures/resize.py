@@ -1,0 +1,119 @@
+"""Resampling as OpenCV defines it. Pillow's filters widen when they shrink, which changes a model's answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from oarlock.core.dtypes import Array
+from oarlock.pictures.read import check_size
+
+Taps = tuple[Array, Array]  # for each tap and each new pixel, the old pixel and its weight
+
+METHODS = ("nearest", "linear", "cubic", "area", "lanczos")  # in the order of OpenCV's numbers
+_PILLOW_FILTERS = {
+    "nearest": Image.Resampling.NEAREST,
+    "linear": Image.Resampling.BILINEAR,
+    "cubic": Image.Resampling.BICUBIC,
+    "area": Image.Resampling.BOX,
+    "lanczos": Image.Resampling.LANCZOS,
+}
+_ONE = 1 << 11  # OpenCV's fixed point
+
+
+@dataclass(frozen=True)
+class Resampler:
+    method: str = "linear"
+    by_pillow: bool = False
+
+    def __call__(self, planes: Array, width: int, height: int) -> Array:
+        width, height = max(width, 1), max(height, 1)
+        _, old_height, old_width = planes.shape
+        if (width, height) == (old_width, old_height):
+            return planes
+        check_size(width, max(height, old_height))
+        if self.by_pillow:
+            resample = _PILLOW_FILTERS[self.method]
+            return np.stack([Image.fromarray(plane).resize((width, height), resample) for plane in planes])
+        taps = _TAPS[self.method]
+        if self.method == "area" and (width > old_width or height > old_height):
+            taps = _enlarging_area
+        columns, rows = taps(old_width, width), taps(old_height, height)
+        if planes.dtype != np.uint8:
+            return _blend(_blend(planes, columns, 2), rows, 1)
+        if self.method == "linear":
+            return _linear_in_fixed_point(planes, columns, rows)
+        return np.rint(_blend(_blend(planes, columns, 2), rows, 1)).clip(0, 255).astype(np.uint8)
+
+
+def _blend(planes: Array, taps: Taps, axis: int) -> Array:
+    terms = (
+        planes.take(where, axis, mode="clip") * (weight if axis == 2 else weight[:, None]).astype(np.float32)
+        for where, weight in zip(*taps, strict=True)
+    )
+    return sum(terms, next(terms))
+
+
+def _linear_in_fixed_point(planes: Array, columns: Taps, rows: Taps) -> Array:
+    """Rounds where OpenCV does, to give its very bytes."""
+    (left, right), (left_weight, right_weight) = columns[0], np.rint(columns[1] * _ONE).astype(np.int32)
+    used, where = np.unique(rows[0].clip(0, planes.shape[1] - 1), return_inverse=True)
+    planes = planes.take(used, 1)
+    narrow = planes.take(left, 2, mode="clip") * left_weight
+    narrow += planes.take(right, 2, mode="clip") * right_weight
+    narrow >>= 4
+    upper, lower = (narrow.take(row, 1) for row in where.reshape(2, -1))
+    for part, weight in zip((upper, lower), np.rint(rows[1] * _ONE).astype(np.int32), strict=True):
+        part *= weight[:, None]
+        part >>= 16
+    upper += lower
+    upper += 2
+    upper >>= 2
+    result: Array = upper.astype(np.uint8)
+    return result
+
+
+def _nearest(old: int, new: int) -> Taps:
+    return (np.arange(new) * (1 / (new / old))).astype(np.intp)[None], np.ones((1, new))
+
+
+def _around_centres(old: int, new: int, reach: int) -> tuple[Array, Array]:
+    """The `reach` old pixels on each side of each new one's centre, and how far away they are."""
+    centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32)
+    where = np.floor(centres).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
+    return where, np.abs(where - centres)
+
+
+def _linear(old: int, new: int) -> Taps:
+    where, distance = _around_centres(old, new, 1)
+    return where, 1 - distance
+
+
+def _cubic(old: int, new: int) -> Taps:
+    where, d = _around_centres(old, new, 2)
+    return where, np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (((d - 5) * d + 8) * d - 4))
+
+
+def _lanczos(old: int, new: int) -> Taps:
+    where, distance = _around_centres(old, new, 4)
+    weights = np.sinc(distance) * np.sinc(distance / 4)
+    return where, weights / weights.sum(0)
+
+
+def _area(old: int, new: int) -> Taps:
+    scale = old / new
+    starts = np.arange(new) * scale
+    where = starts.astype(np.intp) + np.arange(int(scale) + 2)[:, None]
+    return where, (np.minimum(where + 1, starts + scale) - np.maximum(where, starts)).clip(0) / scale
+
+
+def _enlarging_area(old: int, new: int) -> Taps:
+    first = (np.arange(new) * (old / new)).astype(np.intp)
+    spill = (np.arange(1, new + 1) - (first + 1) * (new / old)).astype(np.float32).clip(0) % 1
+    return np.stack([first, first + 1]), np.stack([1 - spill, spill])
+
+
+_TAPS: dict[str, Callable[[int, int], Taps]] = dict(
+    zip(METHODS, (_nearest, _linear, _cubic, _area, _lanczos), strict=True)
+)
