@@ -23,7 +23,7 @@ Bounds: TypeAlias = tuple[float, float]
 class Atom:
     """A factor that polynomials cannot look into: a named symbol, or a function of two sizes."""
 
-    __slots__ = ("args", "bounds", "key", "kind", "name", "symbols")
+    __slots__ = ("args", "bounds", "key", "kind", "name", "symbols", "weight")
 
     def __init__(
         self, kind: Literal["symbol", "floordiv", "max", "min"], name: str, args: Shape, limits: Bounds
@@ -32,6 +32,7 @@ class Atom:
         # Strings hash differently in each process, and generated code must not.
         self.key = hash((zlib.crc32(f"{kind}:{name}".encode(errors="replace")), args))
         self.symbols: frozenset[str] = frozenset([name]) if kind == "symbol" else symbols_of(args)
+        self.weight: int = 1 + sum(arg.weight for arg in args if isinstance(arg, Sym))
 
     def __hash__(self) -> int:
         return self.key
@@ -53,12 +54,13 @@ class Atom:
 class Sym:
     """A polynomial over atoms that is not a plain integer. Make one with `symbol`."""
 
-    __slots__ = ("key", "symbols", "terms")
+    __slots__ = ("key", "symbols", "terms", "weight")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
         self.key = hash(terms)
         self.symbols: frozenset[str] = frozenset().union(*(a.symbols for atoms, _ in terms for a in atoms))
+        self.weight = sum(a.weight for atoms, _ in terms for a in atoms)  # its atoms, were it written out
 
     @property
     def atom(self) -> Atom | None:
