@@ -15,6 +15,7 @@ class Op:
 
     name: ClassVar[str]
     layout: ClassVar[str] = "any"  # what the op takes its images' axes to be; part of its kernels' keys
+    is_pure: ClassVar[bool] = True  # equal inputs give equal outputs, so it may be folded or shared
 
     def infer(self, *types: Any, **_: Any) -> Any:
         """The output's `TensorType`, or a tuple of them. Rejects whatever a kernel could not survive."""

@@ -25,7 +25,7 @@ from oarlock.ops.dims import Dims, ReadDims, is_integer
 from oarlock.ops.movement import Expand, Reshape, Transpose
 
 MAX_SETTING_SIZE = 64  # elements of a tensor that may hold sizes, axes or the like
-_MOST_FACTORS = 64
+_MOST_FOLDED_WEIGHT = 64
 
 
 class Builder:
@@ -142,6 +142,7 @@ class Builder:
         sizes = [type.size for type in types]
         if (
             not types
+            or not op.is_pure
             or any(isinstance(t, ArrayType) for t in types)
             or any(isinstance(n, Sym) for n in sizes)
         ):
@@ -189,7 +190,7 @@ def _is_setting(type: TensorType) -> bool:
 
 def _is_unwieldy(size: Dim) -> bool:
     """Squaring a size again and again would take time without limit; such a value is computed at run time."""
-    return isinstance(size, Sym) and sum(len(atoms) for atoms, _ in size.terms) > _MOST_FACTORS
+    return isinstance(size, Sym) and size.weight > _MOST_FOLDED_WEIGHT
 
 
 def known_dims(value: Value) -> Array | None:
