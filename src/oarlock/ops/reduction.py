@@ -96,7 +96,7 @@ class Reduce(Formula):
 
 @op("arg_extreme")
 class ArgExtreme(Formula):
-    """The int64 index of the first largest or smallest element, or NaN. The axis stays, with size 1."""
+    """The int64 index of the first largest or smallest element. NaN loses. The axis stays, with size 1."""
 
     kind: Literal["max", "min"]
     axis: int
@@ -108,16 +108,27 @@ class ArgExtreme(Formula):
         return TensorType(replaced(x.shape, self.axis, 1), np.dtype(np.int64))
 
     def reference(self, x: Array) -> Array:
-        return np.asarray((np.argmax if self.kind == "max" else np.argmin)(x, self.axis, keepdims=True))
+        find = np.argmax if self.kind == "max" else np.argmin
+        found = np.asarray(find(x, self.axis, keepdims=True))
+        if is_float(x.dtype) and np.isnan(np.take_along_axis(x, found, self.axis)).any():
+            return self.reference(np.where(np.isnan(x), self._worst, x))
+        return found
+
+    @property
+    def _worst(self) -> float:
+        return -np.inf if self.kind == "max" else np.inf
 
     def compute(self, x: te.Tensor) -> te.Tensor:
         size = x.shape[self.axis]
         narrow = np.int32 if bounds(size)[1] < 2**31 else np.int64  # int32 vectorises
 
+        def candidate(indices: Sequence[Expr], k: Expr) -> Expr:
+            value = x[at(indices, self.axis, k)]
+            return select(maths.is_nan(value), self._worst, value) if value.type.is_float else value
+
         def element(*indices: Expr) -> Expr:
             j, k = te.reduce_axis(size, "j"), te.reduce_axis(size, "k")
-            best, value = _FOLDS[self.kind](x[at(indices, self.axis, j)], j), x[at(indices, self.axis, k)]
-            wins = (value == best) | maths.is_nan(value) if value.type.is_float else value == best
+            wins = candidate(indices, k) == _FOLDS[self.kind](candidate(indices, j), j)
             return te.min(select(wins, k.astype(narrow), np.iinfo(narrow).max), k)
 
         return te.compute(replaced(x.shape, self.axis, 1), element, f"arg{self.kind}", np.int64)

@@ -14,6 +14,7 @@ from oarlock.graph.types import Array, TensorType
 from oarlock.ops.base import require_rank
 from oarlock.ops.dims import is_integer
 
+GroupOrder = Literal["values", "appearance", "runs"]
 _INDEX = np.dtype(np.int64)
 
 
@@ -54,7 +55,7 @@ class Unique(Op):
     The groups are in the order of their values, or of their first rows. Those of `runs` hold only neighbours.
     """
 
-    order: Literal["values", "appearance", "runs"]
+    order: GroupOrder
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType, TensorType]:
         require_rank(x, 2, "the input")

@@ -159,7 +159,7 @@ def tanh_shrink(b: Builder, x: Value) -> Value:
 @translates("hardshrink(x)", "hard_shrink(X)")
 def hardshrink(b: Builder, x: Value, threshold: float = 0.5) -> Value:
     term = Term(b, x)
-    return term.like(0).where(abs(term) <= threshold, x).value
+    return term.like(0).where(abs(term) < threshold, x).value
 
 
 @translates("softshrink(x)", "softshrink(X; threshold=lambda)")

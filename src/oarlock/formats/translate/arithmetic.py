@@ -30,6 +30,7 @@ from oarlock.ops.arithmetic import (
 )
 from oarlock.ops.builder import Builder
 from oarlock.ops.dims import is_integer
+from oarlock.ops.special import Special
 from oarlock.ops.unary import FUNCTIONS
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -251,3 +252,12 @@ def logit(b: Builder, x: Value, eps: float = 1e-6) -> Value:
     term = floating(Term(b, x))
     chance = term.apply(Clip(eps, 1 - eps)) if eps else term.where((term >= 0) & (term <= 1), math.nan)
     return (chance / (1 - chance)).function("log").value
+
+
+@translates("lgamma|gammaln(x)", "lgamma(X)", defaults={"op": Special("lgamma")})
+@translates(legacy="gammaln(x) -> out", defaults={"op": Special("lgamma")})
+@translates("digamma(x)", "digamma(X)", defaults={"op": Special("digamma")})
+@translates("erfinv(x)", "erfinv(X)", defaults={"op": Special("erfinv")})
+@translates("i0(x)", "i0(x) -> out", defaults={"op": Special("i0")})
+def special_function(b: Builder, x: Value, op: Op) -> Value:
+    return floating(Term(b, x)).apply(op).value

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
+import ml_dtypes
 import numpy as np
 
 from oarlock.formats.table import translates
@@ -15,8 +14,6 @@ from oarlock.ops.dims import is_integer
 from oarlock.ops.indexing import Pad
 from oarlock.ops.movement import Expand
 from oarlock.ops.reduction import Scan, ScanKind
-
-_OF_NOTHING = {"sum": 0, "prod": 1, "logsumexp": -math.inf}
 
 
 @translates("cumsum(x, axis)", "cumsum(X)", defaults={"kind": "sum"})
@@ -35,7 +32,8 @@ def scan(
     term = term.flipped(axis) if reverse else term
     if exclusive:
         widths = tuple((1, -1) if each == axis else (0, 0) for each in range(term.rank))
-        term = term.apply(Pad(widths, value=_OF_NOTHING[kind]))
+        of_nothing = float(ml_dtypes.finfo(x.dtype).min) if kind == "logsumexp" else int(kind == "prod")
+        term = term.apply(Pad(widths, value=of_nothing))
     if kind == "sum" and is_integer(x.dtype) and _repeats_one_number(term.value):
         # Transformers number their positions by summing ones.
         term *= (Term.range(b, term.shape[axis]) + 1).astype(x.dtype).along(axis, term.rank)

@@ -44,7 +44,8 @@ def arg_extreme(
     flatten: bool = False,
 ) -> Value:
     term, axis = along_axis(b, x, None if flatten else axis)
-    return _chosen(term.apply(ArgExtreme(kind, axis)).astype(dtype or np.int64), x, axis, keepdims, flatten)
+    found = term.apply(ArgExtreme(kind, axis)).astype(dtype or np.int64)
+    return found.value if keepdims and not flatten else _chosen(found, x, axis, keepdims, flatten)
 
 
 @translates(

@@ -1,0 +1,36 @@
+"""Random numbers."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from oarlock.core.symbolic import Shape
+from oarlock.graph.guards import require_at_least
+from oarlock.graph.op import Op, op
+from oarlock.graph.types import Array, TensorType
+from oarlock.ops.movement import bound
+
+Distribution = Literal["uniform", "normal"]
+
+
+@op("random")
+class Random(Op):
+    """Standard float64 draws. As in Paddle, a seed other than 0 gives the same ones in every run."""
+
+    is_pure = False
+
+    distribution: Distribution
+    shape: Shape
+    seed: int = 0
+
+    def infer(self) -> TensorType:
+        for size in self.shape:
+            require_at_least(size, 0, "a size")
+        return TensorType(self.shape, np.dtype(np.float64))
+
+    def reference(self) -> Array:
+        generator = np.random.default_rng(self.seed % 2**64 or None)
+        draw = generator.random if self.distribution == "uniform" else generator.standard_normal
+        return np.asarray(draw(bound(self.shape)))

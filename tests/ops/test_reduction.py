@@ -1,0 +1,100 @@
+"""Reductions and scans, against live Paddle."""
+
+import numpy as np
+from support.oracle import Case, dynamic, floats, integers, op, paddle, ragged, table
+
+CUBE, WHOLE = floats(2, 3, 20), integers(3, 4, low=-5, high=6)
+HOLES = np.float32([[1, np.nan, 3, -1], [np.nan, 2, 2, np.inf], [4, 0, -np.inf, 4]])
+AXES = ((None, False), (None, True), (1, False), (-1, True), ([0, 2], False))
+FOLDS = ("sum", "mean", "prod", "max", "min", "amax", "amin", "logsumexp", "var", "std")
+
+
+def over_axes(name, axes=AXES):
+    return lambda x: [getattr(paddle, name)(x, axis=axis, keepdim=keepdim) for axis, keepdim in axes]
+
+
+def folds(names, **arguments):
+    return lambda x: [getattr(paddle, name)(x, **arguments) for name in names.split()]
+
+
+test_reductions = table(
+    *(Case(name, [dynamic(CUBE, 0, 2)], over_axes(name)) for name in FOLDS),
+    *(Case(name, [dynamic(edge < CUBE)], over_axes(name)) for name, edge in (("all", -1.8), ("any", 1.8))),
+    Case("any number", [WHOLE], pir=folds("all any", axis=1)),
+    Case("int64", [WHOLE], folds("sum prod max min", axis=0)),
+    Case("int32", [WHOLE.astype("int32")], folds("sum prod max min", axis=0)),
+    Case("mean of integers", [WHOLE], pir=folds("mean", axis=1)),
+    Case("count", [WHOLE > 0], folds("sum")),
+    Case("sum as", [CUBE * 3], lambda x: [paddle.sum(x, 1, dtype) for dtype in ("float64", "int64")]),
+    Case("0-d", [floats()], folds("sum mean prod max logsumexp", axis=-1)),
+    Case("empty", [floats(0, 3)], pir=folds("sum prod mean", axis=0)),
+    Case("none left", [floats(0, 3)], pir=folds("sum max", axis=1)),
+    Case("special values", [HOLES], folds("sum mean nansum nanmean", axis=1)),
+    Case("biased variance", [CUBE], folds("var std", axis=1, unbiased=False)),
+    Case("reduce_as", [CUBE, floats(3, 1)], paddle.reduce_as),
+    Case("mean of all", [CUBE], pir=paddle._C_ops.mean_all, legacy=lambda x: op("mean", X=x)),
+    Case("of sizes", [dynamic(CUBE)], lambda x: paddle.reshape(x, [paddle.prod(paddle.shape(x))])),
+    Case("keeps LoD", [ragged(floats(5, 4), [0, 2, 5])], legacy=lambda x: op("reduce_sum", X=x, dim=[1])),
+)
+
+test_norms = table(
+    *(
+        Case(
+            f"order {p}",
+            [dynamic(CUBE.round(1), 0)],
+            lambda x, p=p: [paddle.linalg.vector_norm(x, p, axis, keepdim) for axis, keepdim in AXES[:4]],
+        )
+        for p in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)
+    ),
+    Case(
+        "frobenius",
+        [CUBE],
+        lambda x: [paddle.linalg.norm(x, "fro", [0, 2], keepdim) for keepdim in (False, True)],
+    ),
+    Case("dist", [CUBE, floats(20)], lambda x, y: [paddle.dist(x, y, p) for p in (0, 1, 2, np.inf)]),
+    Case("normalize", [CUBE], paddle.nn.functional.normalize),
+    Case("cosine", [CUBE, floats(2, 3, 20, seed=1)], paddle.nn.functional.cosine_similarity),
+    Case("renorm", [CUBE], lambda x: paddle.renorm(x, 2.0, -1, 2.5)),
+    Case(
+        "norm",
+        [CUBE],
+        pir=lambda x: paddle._C_ops.norm(x, -2, 0.1, False),
+        legacy=lambda x: op("norm", "Out Norm", X=x, axis=1, epsilon=0.1),
+    ),
+    Case(
+        "of all elements",
+        [CUBE],
+        legacy=lambda x: [
+            op("l1_norm", X=x),
+            op("squared_l2_norm", X=x),
+            *(op("clip_by_norm", X=x, max_norm=limit) for limit in (1.0, 99.0)),
+        ],
+    ),
+)
+
+WAYS = [(exclusive, reverse) for exclusive in (False, True) for reverse in (False, True)]
+
+test_scans = table(
+    Case("cumsum", [dynamic(CUBE, 2)], lambda x: [paddle.cumsum(x, axis) for axis in (None, 0, 1, -1)]),
+    Case(
+        "cumsum of integers",
+        [WHOLE, WHOLE.astype("int32")],
+        lambda x, y: [paddle.cumsum(x, 1), paddle.cumsum(y, 0)],
+    ),
+    Case("positions", [dynamic(WHOLE)], lambda x: paddle.cumsum(paddle.ones_like(x), 1)),
+    Case("0-d", [floats()], lambda x: [paddle.cumsum(x, 0), paddle.cumsum(x)]),
+    Case(
+        "exclusive and reverse",
+        [CUBE],
+        pir=lambda x: [paddle._C_ops.cumsum(x, 1, False, *way) for way in WAYS],
+        legacy=lambda x: [
+            op(name, X=x, exclusive=exclusive, reverse=reverse, **{key: 1})
+            for name, key in (("cumsum", "axis"), ("cumprod", "dim"), ("logcumsumexp", "axis"))
+            for exclusive, reverse in WAYS
+        ],
+    ),
+    Case("cumprod", [CUBE], lambda x: paddle.cumprod(x, -2)),
+    Case("logcumsumexp", [CUBE * 50], lambda x: [paddle.logcumsumexp(x, 2), paddle.logcumsumexp(x)]),
+    Case("cummax", [WHOLE, HOLES], lambda x, y: [*paddle.cummax(x, 1), *paddle.cummax(y, -1, "int32")]),
+    Case("cummin", [WHOLE, HOLES], lambda x, y: [*paddle.cummin(x), *paddle.cummin(y, 0)]),
+)
