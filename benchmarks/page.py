@@ -1,0 +1,73 @@
+"""A whole page through RapidOCR: rapidocr-paddle on Oarlock and on Paddle, and rapidocr-onnxruntime.
+
+    pip install ".[bench]"
+    python benchmarks/page.py [--threads N] [--rounds 10] [PICTURE ...]
+
+All three run the same PP-OCRv4 models, with RapidOCR's own settings and the same number of threads. Each has a
+process of its own, and they take turns. The times include RapidOCR's image processing, which is the same for all.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from oarlock.devices.cpu import default_threads
+
+PAGES = sorted((Path(__file__).parents[1] / "tests" / "data" / "clients").glob("page_*.png"))
+OARLOCK, PADDLE, ONNX = "rapidocr-paddle on Oarlock", "rapidocr-paddle on Paddle", "rapidocr-onnxruntime"
+SETTLE_SECONDS = 0.2  # for the spinning threads of the previous engine to go to sleep
+
+
+@functools.cache
+def reader(engine: str, threads: int):
+    if engine == ONNX:
+        import rapidocr_onnxruntime
+
+        return rapidocr_onnxruntime.RapidOCR(intra_op_num_threads=threads)
+    if engine == OARLOCK:
+        import oarlock.compat
+
+        oarlock.compat.install()
+    import rapidocr_paddle
+
+    return rapidocr_paddle.RapidOCR(cpu_math_library_num_threads=threads)
+
+
+def read(engine: str, threads: int, page: Path) -> tuple[float, list[str]]:
+    ocr = reader(engine, threads)
+    start = time.perf_counter()
+    lines, _ = ocr(page)
+    return time.perf_counter() - start, [text for _, text, _ in lines or ()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("pages", nargs="*", type=Path, default=PAGES, metavar="PICTURE")
+    parser.add_argument("--threads", type=int, default=default_threads())
+    parser.add_argument("--rounds", type=int, default=10)
+    options = parser.parse_args()
+    engines, spawn = (OARLOCK, PADDLE, ONNX), multiprocessing.get_context("spawn")
+    rows = []
+    with ExitStack() as stack:
+        workers = {engine: stack.enter_context(ProcessPoolExecutor(1, spawn)) for engine in engines}
+        for page in options.pages:
+            times, texts = {engine: [] for engine in engines}, {}
+            for _ in range(1 + options.rounds):
+                for engine, worker in workers.items():
+                    time.sleep(SETTLE_SECONDS)
+                    seconds, texts[engine] = worker.submit(read, engine, options.threads, page).result()
+                    times[engine].append(seconds)
+            medians = [f"{statistics.median(times[engine][1:]) * 1000:.0f} ms" for engine in engines]
+            rows.append([page.name, *medians, "yes" if texts[OARLOCK] == texts[PADDLE] else "NO"])
+    print(f"{options.threads} thread(s), median of {options.rounds} after one to warm up\n")
+    for row in (["Page", *engines, "Same text as on Paddle"], ["---"] * 5, *rows):
+        print(f"| {' | '.join(row)} |")
+
+
+if __name__ == "__main__":
+    main()
