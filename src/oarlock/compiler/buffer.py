@@ -53,7 +53,9 @@ class Buffer:
         """How many elements of storage this reaches over, from its handle on."""
         if self.is_dense:
             return self.offset + product(self.shape)
-        last = total(maximum(step, 0) * (size - 1) for size, step in zip(self.shape, self.strides, strict=True))
+        last = total(
+            maximum(step, 0) * (size - 1) for size, step in zip(self.shape, self.strides, strict=True)
+        )
         return (self.offset + last + 1) * minimum(product(self.shape), 1)
 
     def strides_for(self, shape: Shape) -> Shape | None:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from oarlock.compiler.approximations import APPROXIMATIONS
+from oarlock.compiler.c_halves import narrow, widen, without_halves
 from oarlock.compiler.c_intrinsics import Intrinsics, suffix
 from oarlock.compiler.c_names import Names, string_literal
-from oarlock.compiler.expr import FLOAT32, INT32, Address, Call, Const, Expr, Load, Size, Type, Var
+from oarlock.compiler.expr import BOOL, FLOAT32, INT32, Address, Call, Const, Expr, Load, Size, Type, Var
 from oarlock.compiler.walk import subexpressions
 from oarlock.core.symbolic import Atom, Dim, Sym
 
@@ -34,6 +35,7 @@ class ExpressionPrinter:
         self.lines: list[str] = []
         self._uses: Counter[int] = Counter()
         self._known: dict[int, str] = {}
+        self._rewritten: list[Expr] = []  # kept, since nodes are known by their ids
         self._depth = 0
 
     def print(self, *roots: Expr) -> list[str]:
@@ -82,10 +84,16 @@ class ExpressionPrinter:
 
     def _call(self, node: Call) -> Text:
         name, args, type = node.name, node.args, node.type
+        if (widened := without_halves(node)) is not None:
+            self._rewritten.append(widened)
+            return self._node(widened)
         if name in _INFIX:
             spelling, strength = _INFIX[name]
             if strength == 1:
-                return self._narrowed(f" {spelling} ".join(self._operand(a, 3) for a in args), 1, type)
+                if type.lanes > 1 and args[0].type.is_bool and name in ("lt", "le"):  # true is -1
+                    args = args[::-1]
+                text = f" {spelling} ".join(self._operand(a, 3) for a in args)
+                return self._condition(text, args[0].type) if type.is_bool else self._narrowed(text, 1, type)
             text = f"{self._operand(args[0], strength)} {spelling} {self._operand(args[1], strength + 1)}"
             return self._narrowed(text, strength, type)
         special: Callable[[Call], Text] | None = getattr(self, f"_print_{name}", None)
@@ -95,7 +103,9 @@ class ExpressionPrinter:
             args = tuple(sorted(args, key=lambda arg: not _is_number(arg)))
             name += "_bound" * _is_number(args[0])
         if name in APPROXIMATIONS and type.dtype == FLOAT32.dtype:
-            self._define_approximation(name, type)
+            return self._defined(f"ol_{name}_{suffix(type)}", APPROXIMATIONS[name], args[0])
+        if type.is_bool and name in ("max", "min"):
+            return self._call(Call("or" if name == "max" else "and", args, type))
         return self._intrinsic(name, type, self._arguments(args))
 
     def _narrowed(self, text: str, strength: int, type: Type) -> Text:
@@ -110,19 +120,30 @@ class ExpressionPrinter:
     def _intrinsic(self, name: str, type: Type, arguments: Sequence[str]) -> Text:
         return f"{self.intrinsics.function(name, type)}({', '.join(arguments)})", _TIGHT
 
-    def _define_approximation(self, name: str, type: Type) -> None:
-        spelling = f"ol_{name}_{suffix(type)}"
+    def _condition(self, text: str, compared: Type) -> Text:
+        """C compares vectors into lanes as wide as theirs, and ours have 32 bits."""
+        if compared.lanes == 1 or compared.is_bool or compared.dtype.itemsize == 4:
+            return text, 1
+        mask = self.intrinsics.type_name(BOOL.with_lanes(compared.lanes))
+        return f"__builtin_convertvector({text}, {mask})", _TIGHT
+
+    def _defined(self, spelling: str, formula: Callable[[Expr], Expr], argument: Expr) -> Text:
+        """Calls a C function that is made of `formula`."""
         if spelling not in self.intrinsics.definitions:
-            inner, x, t = (
-                ExpressionPrinter(self.intrinsics, Names()),
-                Var("x", type),
-                self.intrinsics.type_name(type),
-            )
-            head = f"static inline __attribute__((always_inline)) {t} {spelling}({t} {inner.names.declare(x)}) {{"
-            (result,) = inner.print(APPROXIMATIONS[name](x))
-            self.intrinsics.definitions[spelling] = (
-                "\n  ".join([head, *inner.lines, f"return {result};"]) + "\n}"
-            )
+            inner, x = ExpressionPrinter(self.intrinsics, Names()), Var("x", argument.type)
+            value = formula(x)
+            result, parameter = map(self.intrinsics.type_name, (value.type, x.type))
+            signature = f"{result} {spelling}({parameter} {inner.names.declare(x)})"
+            (text,) = inner.print(value)
+            head = f"static inline __attribute__((always_inline)) {signature} {{"
+            self.intrinsics.definitions[spelling] = "\n  ".join([head, *inner.lines, f"return {text};"]) + "\n}"
+        return f"{spelling}({self._operand(argument, _LOOSE)})", _TIGHT
+
+    def _print_widen(self, node: Call) -> Text:
+        return self._defined(f"ol_from_{suffix(node.args[0].type)}", widen, node.args[0])
+
+    def _print_narrow(self, node: Call) -> Text:
+        return self._defined(f"ol_to_{suffix(node.type)}", lambda x: narrow(x, node.dtype), node.args[0])
 
     def _constant(self, node: Const) -> str:
         if node.type.lanes == 1:
@@ -163,13 +184,14 @@ class ExpressionPrinter:
         source, t = node.args[0].type, self.intrinsics.type_name(node.type)
         value = self._operand(node.args[0], _TIGHT)
         if node.type.is_bool:
-            return f"{value} != 0", 1
+            return self._condition(f"{value} != 0", source)
         if source.lanes == 1:
             return f"({t}){value}", _TIGHT
         return f"__builtin_convertvector({'-' * source.is_bool}{value}, {t})", _TIGHT
 
     def _print_reinterpret(self, node: Call) -> Text:
-        if node.type.lanes == 1 and node.type.is_float != node.args[0].type.is_float:
+        changes_kind = node.type.is_float != node.args[0].type.is_float
+        if node.type.lanes == 1 and changes_kind and node.dtype.itemsize == 4:
             return self._intrinsic("from_bits", node.type, self._arguments(node.args))
         return f"({self.intrinsics.type_name(node.type)}){self._operand(node.args[0], _TIGHT)}", _TIGHT
 
@@ -212,6 +234,17 @@ class ExpressionPrinter:
         arguments = ", ".join([*self._arguments(node.args), string_literal(node.detail)])
         return f"ol_checked_index(context, {arguments})", _TIGHT
 
+    def _print_allocate(self, node: Call) -> Text:
+        buffer, count = node.detail, self._operand(node.args[0], _LOOSE)
+        sizes = f"{count}, {buffer.dtype.itemsize}, {max(buffer.alignment, 64)}"
+        return f"{self.intrinsics.heap('allocate')}(context, {sizes}, {string_literal(buffer.name)})", _TIGHT
+
+    def _print_is_allocated(self, node: Call) -> Text:
+        return f"{self._operand(node.args[0], _TIGHT)} != 0", 1
+
+    def _print_release(self, node: Call) -> Text:
+        return f"{self.intrinsics.heap('release')}({self._operand(node.args[0], _LOOSE)})", _TIGHT
+
     def _print_worker_index(self, node: Call) -> Text:
         return self.worker, _TIGHT
 
@@ -230,6 +263,9 @@ def _is_number(node: Expr) -> bool:
 
 
 def _literal(value: float, type: Type) -> str:
+    if type.is_half:
+        with np.errstate(over="ignore"):
+            return f"0x{np.array(value, type.dtype).view(np.uint16):04x} /* {value:g} */"
     if type.is_float:
         f = "f" if type.dtype == FLOAT32.dtype else ""
         with np.errstate(over="ignore"):

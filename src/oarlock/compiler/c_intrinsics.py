@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from oarlock.compiler.expr import BOOL, FLOAT32, Type
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError
 
-_SCALARS = {"bool": "uint8_t", "float32": "float", "float64": "double"}
+_SCALARS = {"bool": "uint8_t", "float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_HEAP = """void *aligned_alloc(__SIZE_TYPE__ alignment, __SIZE_TYPE__ size);
+void free(void *memory);
+static inline void *ol_allocate(ol_context *context, int64_t count, int size, int alignment, const char *what) {
+  int fits = count >= 0 && count <= (PTRDIFF_MAX - alignment) / size;
+  void *memory = fits ? aligned_alloc(alignment, (count * size / alignment + 1) * alignment) : 0;
+  if (!memory) ol_checked_index(context, count, -1, what);
+  return memory;
+}
+static inline void ol_release(void *memory) { free(memory); }"""
 _X86_ROUNDING = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
 _ABSOLUTE = "return a > 0 ? a : -a;"
 _BOOL, _FLOAT32 = BOOL.dtype, FLOAT32.dtype
@@ -17,7 +28,8 @@ def suffix(type: Type) -> str:
     """`f32`, `i64`, `f32x16` and so on. A vector of conditions is one of int32, each 0 or -1."""
     if type.is_bool:
         return "u8" if type.lanes == 1 else f"i32x{type.lanes}"
-    return f"{type.dtype.kind}{type.dtype.itemsize * 8}" + (f"x{type.lanes}" if type.lanes > 1 else "")
+    kind = "bf" if type.dtype.name == "bfloat16" else type.dtype.kind
+    return f"{kind}{type.dtype.itemsize * 8}" + (f"x{type.lanes}" if type.lanes > 1 else "")
 
 
 class Intrinsics:
@@ -40,9 +52,13 @@ class Intrinsics:
             raise OarlockError(f"C has no arithmetic for {type.dtype}")
         return _SCALARS.get(type.dtype.name, f"{type.dtype.name}_t") + " *" * type.is_handle
 
+    def heap(self, name: str) -> str:
+        self.definitions.setdefault("heap", _HEAP)
+        return f"ol_{name}"
+
     def function(self, name: str, type: Type) -> str:
         """The wrapper of the intrinsic `name` for operands of `type`."""
-        spelling = f"ol_{name}_{suffix(type)}"
+        spelling = f"ol_{name}_{f'boolx{type.lanes}' if type.is_bool and type.lanes > 1 else suffix(type)}"
         if spelling not in self.definitions:
             result, parameters, body = self._wrapper(name, type)
             self.definitions[spelling] = f"static inline {result} {spelling}({parameters}) {{ {body} }}"
@@ -52,6 +68,8 @@ class Intrinsics:
         t, element = self.type_name(type), self.type_name(type.with_lanes(1))
         unaligned = f"typedef {t} unaligned __attribute__((aligned({type.dtype.itemsize})));"
         match name:
+            case "load" | "load_first" | "store" | "store_first" if type.is_bool:
+                return self._through_bytes(name, type)
             case "load":
                 return t, f"const {element} *p", f"{unaligned} return *(const unaligned *)p;"
             case "store":
@@ -63,8 +81,9 @@ class Intrinsics:
             case "broadcast":  # x + 0 would keep a real addition, because of -0
                 return t, f"{'int32_t' if type.is_bool else element} x", f"return x - ({t}){{0}};"
             case "blend":
-                mask = self.type_name(Type(_BOOL, type.lanes))
-                return t, f"{mask} m, {t} a, {t} b", f"return ({t})((({mask})a & m) | (({mask})b & ~m));"
+                mask, bits = self.type_name(Type(_BOOL, type.lanes)), self._bits(type)
+                m = "m" if bits == mask else f"__builtin_convertvector(m, {bits})"
+                return t, f"{mask} m, {t} a, {t} b", f"return ({t})((({bits})a & {m}) | (({bits})b & ~{m}));"
             case "max" | "min" | "max_bound" | "min_bound":
                 return t, f"{t} a, {t} b", self._extreme(name, type)
             case "floordiv" | "mod" if type.lanes == 1:
@@ -78,6 +97,24 @@ class Intrinsics:
             return element, f"{t} v", self._across(name.removeprefix("across_"), type)
         arguments = ["a", "b"] if name in ("pow", "atan2", "fmod", "floordiv", "mod") else ["a"]
         return t, ", ".join(f"{t} {a}" for a in arguments), self._library(name, type, arguments)
+
+    def _bits(self, type: Type) -> str:
+        """The signed integers of the same width."""
+        return self.type_name(type if type.is_bool else Type(np.dtype(f"i{type.dtype.itemsize}"), type.lanes))
+
+    def _blend(self, type: Type, comparison: str, a: str, b: str) -> str:
+        mask = f"__builtin_convertvector({comparison}, {self.type_name(Type(_BOOL, type.lanes))})"
+        return f"return {self.function('blend', type)}({mask}, {a}, {b});"
+
+    def _through_bytes(self, name: str, type: Type) -> tuple[str, str, str]:
+        """In memory, a condition is a byte."""
+        stored = Type(np.dtype(np.uint8), type.lanes)
+        t, access = self.type_name(type), self.function(name, stored)
+        count, n = (", int64_t n", ", n") if name.endswith("first") else ("", "")
+        if name.startswith("load"):
+            return t, f"const uint8_t *p{count}", f"return __builtin_convertvector({access}(p{n}), {t}) != 0;"
+        as_bytes = f"__builtin_convertvector(-v, {self.type_name(stored)})"
+        return "void", f"uint8_t *p, {t} v{count}", f"{access}(p, {as_bytes}{n});"
 
     def _fits_avx(self, type: Type) -> bool:
         is_narrow = type.dtype.itemsize == 4 and 4 <= type.lanes <= self.target.lanes
@@ -97,15 +134,31 @@ class Intrinsics:
         indices = ", ".join(map(str, range(type.lanes)))
         return f"({self.type_name(Type(_BOOL, type.lanes))}){{{indices}}} < (int32_t)n"
 
+    def _byte_mask(self, type: Type) -> tuple[int, str, str] | None:
+        """With AVX-512, elements of any width move under a mask of bytes: its bits, vector type and mask."""
+        size, item = type.lanes * type.dtype.itemsize, type.dtype.itemsize
+        if "avx512bw" not in self.target.features or item == 4 or size not in (16, 32, 64):
+            return None
+        mask = f"n < {type.lanes} ? (UINT64_C(1) << n * {item}) - 1 : UINT64_MAX"
+        return 8 * size, f"char __attribute__((vector_size({size})))", mask
+
     def _load_first(self, type: Type) -> str:
-        t, floats = self.type_name(type), self.type_name(Type(_FLOAT32, type.lanes))
-        if not self._fits_avx(type):
-            return f"{t} r = {{0}}; for (int i = 0; i < {type.lanes}; i++) if (i < n) r[i] = p[i]; return r;"
+        t = self.type_name(type)
+        if by_bytes := self._byte_mask(type):
+            bits, raw, mask = by_bytes
+            return f"return ({t})__builtin_ia32_loaddquqi{bits}_mask((const void *)p, ({raw}){{0}}, {mask});"
+        if not self._fits_avx(type):  # from a loop with a constant n, GCC 12 makes a read of the whole vector
+            count = f"(n < 0 ? 0 : n < {type.lanes} ? n : {type.lanes})"
+            return f"{t} r = {{0}}; __builtin_memcpy(&r, p, {count} * sizeof *p); return r;"
+        floats = self.type_name(Type(_FLOAT32, type.lanes))
         builtin = {16: "loadups512_mask", 8: "maskloadps256", 4: "maskloadps"}[type.lanes]
         fill = f"({floats}){{0}}, " if type.lanes == 16 else ""
         return f"return ({t})__builtin_ia32_{builtin}((const void *)p, {fill}{self._first_lanes_mask(type)});"
 
     def _store_first(self, type: Type) -> str:
+        if by_bytes := self._byte_mask(type):
+            bits, raw, mask = by_bytes
+            return f"__builtin_ia32_storedquqi{bits}_mask((void *)p, ({raw})v, {mask});"
         if not self._fits_avx(type):
             return f"for (int i = 0; i < {type.lanes}; i++) if (i < n) p[i] = v[i];"
         value, mask = f"({self.type_name(Type(_FLOAT32, type.lanes))})v", self._first_lanes_mask(type)
@@ -126,7 +179,7 @@ class Intrinsics:
         if type == Type(_FLOAT32, 4) and (self.target.arch, self.target.bits) == ("arm", 64):
             instruction = f'"f{kind} %0.4s, %1.4s, %2.4s" : "=w"(r) : "w"(a), "w"(b)'
             return f"{self.type_name(type)} r; __asm__({instruction}); return r;"
-        return f"return {self.function('blend', type)}({a_wins}, a, b);"
+        return self._blend(type, a_wins, "a", "b")
 
     def _absolute(self, type: Type) -> str:
         if type.lanes == 1:
@@ -134,10 +187,8 @@ class Intrinsics:
                 f"return __builtin_fabs{'f' * (type.dtype == _FLOAT32)}(a);" if type.is_float else _ABSOLUTE
             )
         if type.is_float:
-            return (
-                f"return ({self.type_name(type)})(({self.type_name(Type(_BOOL, type.lanes))})a & INT32_MAX);"
-            )
-        return f"return {self.function('blend', type)}(a < 0, -a, a);"
+            return f"return ({self.type_name(type)})(({self._bits(type)})a & INT{8 * type.dtype.itemsize}_MAX);"
+        return self._blend(type, "a < 0", "-a", "a")
 
     def _across(self, name: str, type: Type) -> str:
         half = type.with_lanes(type.lanes // 2)

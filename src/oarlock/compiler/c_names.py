@@ -13,10 +13,16 @@ _RESERVED = frozenset(
     """alignas alignof asm auto bool break case char const constexpr continue default do double else enum
     extern false float for goto if inline int long nullptr register restrict return short signed sizeof static
     static_assert struct switch thread_local true typedef typeof union unsigned void volatile while
+    catch class delete friend namespace new operator private protected public template this throw try using
     i386 linux unix main context closure worker""".split()  # noqa: SIM905
 )
 # Our own prefix, and what <stdint.h> may define.
 _RESERVED_PATTERN = re.compile(r"ol_|OARLOCK_|\d|.*_t$|[A-Z_0-9]+_(MIN|MAX|C|WIDTH)$")
+_LIBRARY_PATTERN = re.compile(
+    r"(a?(sin|cos|tan)h?|atan2|exp(2|10|m1)?|log(2|10|1p|b)?|pow|sqrt|cbrt|hypot|erfc?|[lt]?gamma|floor|ceil|trunc"
+    r"|round|rint|fabs|fma|fmax|fmin|fmod|remainder|sincos|nan|conj|[jy][01n])[fl]?|l?l?abs|isnan|isinf|index|[cm]alloc"
+    r"|realloc|aligned_alloc|free|mem(cpy|move|set|cmp)|strlen|printf|puts|abort|exit"
+)
 
 
 def identifier(name: str) -> str:
@@ -24,6 +30,12 @@ def identifier(name: str) -> str:
     if _RESERVED_PATTERN.match(safe):
         return f"v_{safe}_"
     return f"{safe}_" if safe in _RESERVED else safe
+
+
+def global_identifier(name: str) -> str:
+    """For a user's function or buffer, which must not stand in for one of the C library's."""
+    safe = identifier(name)
+    return f"{safe}_" if _LIBRARY_PATTERN.fullmatch(safe) else safe
 
 
 def string_literal(text: str) -> str:

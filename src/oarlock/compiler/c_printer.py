@@ -31,7 +31,7 @@ from oarlock.compiler.loops import (
 from oarlock.compiler.maths import ceil_div
 from oarlock.compiler.target import Target
 from oarlock.compiler.walk import free_names, needs_context, sizes_in
-from oarlock.core.symbolic import product, symbols_of
+from oarlock.core.symbolic import symbols_of
 
 NATIVE = Path(__file__).parent / "native"
 
@@ -126,7 +126,7 @@ class _FunctionPrinter:
                 self._store(statement)
             case Allocate(buffer):
                 element = self.file.intrinsics.type_name(buffer.element_type)
-                array = f"{self.names.declare(buffer)}[{product(buffer.shape) or 1}]"
+                array = f"{self.names.declare(buffer)}[{buffer.span or 1}]"
                 self._line(f"{element} {array} __attribute__((aligned({buffer.alignment})));")
             case Alias(buffer, address):
                 (text,) = self._print(address)

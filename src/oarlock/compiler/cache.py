@@ -224,7 +224,9 @@ def _trim(folder: Path, room: int) -> int:
 def _as_parts(contents: Contents) -> Parts:
     parts = {}
     for name, content in contents.items():
-        part = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.ravel().view(np.uint8)
+        part = (
+            np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.ravel().view(np.uint8)
+        )
         parts[name] = part
         if part.ctypes.data % ALIGNMENT:
             parts[name] = _aligned_bytes(part.size)

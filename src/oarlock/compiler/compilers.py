@@ -48,7 +48,9 @@ def find_compilers(target: Target) -> list[Compiler]:
     if found:
         return found
     if commands == [chosen]:
-        raise NoCompilerError(f"No C compiler was found: CC names {quoted(chosen[0])}, which is not a program.")
+        raise NoCompilerError(
+            f"No C compiler was found: CC names {quoted(chosen[0])}, which is not a program."
+        )
     raise NoCompilerError(f"No C compiler was found: there is no {commands[0][0]} on the PATH. {ADVICE}")
 
 
@@ -80,4 +82,6 @@ def _words(variable: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        raise OarlockError(f"{variable} is {quoted(text)}, which cannot be split into words: {error}") from None
+        raise OarlockError(
+            f"{variable} is {quoted(text)}, which cannot be split into words: {error}"
+        ) from None

@@ -83,7 +83,9 @@ class Context(ctypes.Structure):
         what, self.fault = self.fault.decode(errors="replace"), None
         if self.extent == _OUT_OF_MEMORY:
             raise OarlockError(f"There is not enough memory for the {self.index} elements of {what}")
-        allowed = f"from 0 to {self.extent - 1}" if self.extent else "impossible, as there is nothing to select"
+        allowed = (
+            f"from 0 to {self.extent - 1}" if self.extent else "impossible, as there is nothing to select"
+        )
         raise OarlockError(f"Index {self.index} is out of range for {what}: a valid one is {allowed}")
 
 

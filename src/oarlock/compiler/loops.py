@@ -18,6 +18,12 @@ class LoopKind(enum.Enum):
     PARALLEL = "parallel"  # on the thread pool; its body may read `worker_index()`
     UNROLLED = "unrolled"
     VECTORIZED = "vectorized"  # left to the C compiler, with the promise that iterations are independent
+    # Axes of a GPU's grid. The C printer runs them as plain loops.
+    BLOCK_X, BLOCK_Y, BLOCK_Z = "blockIdx.x", "blockIdx.y", "blockIdx.z"
+    THREAD_X, THREAD_Y, THREAD_Z = "threadIdx.x", "threadIdx.y", "threadIdx.z"
+
+
+GPU_AXES = tuple(kind for kind in LoopKind if "Idx" in kind.value)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -66,6 +66,14 @@ def sigmoid(x: Operand) -> Expr:
     return 1 / (1 + exp(-_as_float(x)))
 
 
+def rsqrt(x: Operand) -> Expr:
+    return 1 / sqrt(x)
+
+
+def absolute(x: Operand) -> Expr:
+    return abs(as_expr(x))
+
+
 def is_nan(x: Expr) -> Expr:
     return x != x
 

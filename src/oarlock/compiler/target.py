@@ -17,7 +17,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 X86_LEVELS = {"sse2": (), "avx": ("avx",), "avx2": _AVX2, "avx512": _AVX512}  # poorest first
 _X86_EXTRAS = ("avx512bf16", "avx512vnni")
 _FEATURES = {"x86": (*dict.fromkeys([*X86_LEVELS, *_AVX512]), *_X86_EXTRAS), "arm": ("neon",), "generic": ()}
-_ARCHITECTURES = dict.fromkeys(("x86_64", "amd64", "i386", "i686"), "x86") | {"aarch64": "arm", "arm64": "arm"}
+_ARCHITECTURES = dict.fromkeys(("x86_64", "amd64", "i386", "i686"), "x86") | {
+    "aarch64": "arm",
+    "arm64": "arm",
+}
 T = TypeVar("T")
 
 

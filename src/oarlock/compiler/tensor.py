@@ -89,16 +89,13 @@ class ReduceAxis(Var):
 
 
 class Reduce(Expr):
-    """`body` folded by the operator `name` as `axis` goes through [start, stop). Several axes nest.
+    """`body` folded by the operator `name` as `axis` goes through [start, stop). Several axes nest."""
 
-    A `width` above 1 asks for that many partial results, in vectors.
-    """
+    __slots__ = ("axis", "body", "name", "start", "stop")
 
-    __slots__ = ("axis", "body", "name", "start", "stop", "width")
-
-    def __init__(self, name: str, axis: Var, start: Expr, stop: Expr, body: Expr, width: int = 1) -> None:
+    def __init__(self, name: str, axis: Var, start: Expr, stop: Expr, body: Expr) -> None:
         self.name, self.axis, self.start, self.stop = name, axis, start, stop
-        self.body, self.width, self.type = body, width, body.type
+        self.body, self.type = body, body.type
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -106,7 +103,7 @@ class Reduce(Expr):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         start, stop, body = operands
-        return Reduce(self.name, self.axis, start, stop, body, self.width)
+        return Reduce(self.name, self.axis, start, stop, body)
 
 
 def var(name: str) -> Sym:

@@ -123,7 +123,12 @@ class _Build:
         if self.compiler.is_zig:  # left alone, it builds for the very CPU and C library that it runs on
             system = "macos" if self.target.os == "darwin" else f"{self.target.os}-gnu"
             cpu = "x86_64_v4" if "avx512f" in self.target.features else "baseline"
-            flags += ["-target", f"{self.target.machine.replace('i686', 'x86')}-{system}", f"-mcpu={cpu}", "-g0"]
+            flags += [
+                "-target",
+                f"{self.target.machine.replace('i686', 'x86')}-{system}",
+                f"-mcpu={cpu}",
+                "-g0",
+            ]
         elif self.target.arch == "x86" and "clang" not in self._run("--version"):
             flags.append("--param=avoid-fma-max-bits=0")  # or GCC splits a lone accumulator's FMA
         return flags + extra_flags()
@@ -149,7 +154,9 @@ class _Build:
         with self._lock:
             self._running.remove(process)
         if process.returncode:
-            raise CompileError(f"The C compiler failed:\n{output[:3000] or f'exit status {process.returncode}'}")
+            raise CompileError(
+                f"The C compiler failed:\n{output[:3000] or f'exit status {process.returncode}'}"
+            )
         return output
 
     def _stop(self) -> None:

@@ -1,0 +1,68 @@
+"""Runs tensor expressions on arrays, between pages that fault when they are touched."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from oarlock import te
+from oarlock.backends.cpu.formula import formula_function
+from oarlock.compiler import library
+from oarlock.compiler.c_printer import CFile
+from oarlock.compiler.walk import needs_context
+from oarlock.core.symbolic import evaluate
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def fenced(array):
+    """A dense copy that ends where a forbidden page starts."""
+    array, page = np.asarray(array), mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for start in (0, page + room):
+        assert _mprotect(memory.ctypes.data + start, page, 0) == 0
+    copy = memory[page + room - array.nbytes : page + room].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def build(stages, arguments, **options):
+    module = te.Module("test")
+    module.add_function(te.lower("kernel", stages, arguments, **options))
+    return module.build(threads=2).kernel
+
+
+def result_of(function, shape, dtype, *arrays):
+    out = fenced(np.full(shape, 77, dtype))
+    function(*map(fenced, arrays), out)
+    return out
+
+
+def on_array(array, name="x", shape=None):
+    """A placeholder with the strides of `array`."""
+    strides = [step // array.itemsize for step in array.strides]
+    tensor = te.placeholder(shape or array.shape, array.dtype, name)
+    return tensor if shape else tensor.bind(te.Buffer(name, array.dtype, array.shape, strides))
+
+
+class FormulaKernel:
+    """A formula under the default schedule, called with an array for each input and output."""
+
+    def __init__(self, inputs, outputs, target=None):
+        target = target or te.Target.host()
+        self.function = formula_function("kernel", inputs, outputs, target)
+        file = CFile(target)
+        file.define(self.function)
+        self.source = file.functions()
+        self._entry = library.load_library(library.cached_image({"kernel.c": file.source()}, target)).kernel
+
+    def __call__(self, *arrays, **sizes):
+        context = library.pool().context(2)
+        self._entry(
+            *[ctypes.byref(context)] * needs_context(self.function),
+            *(ctypes.c_void_p(array.ctypes.data) for array in arrays),
+            *(ctypes.c_int64(evaluate(size, sizes)) for size in self.function.sizes),
+        )
+        context.raise_fault()
