@@ -55,7 +55,7 @@ class _Pool(Formula):
                     found = x[:, y[:, None], z]
                     where = np.where(found > best, (y[:, None] * x.shape[2] + z)[..., None], where)
                     best = np.maximum(best, found)
-            return where
+            return where.astype(np.int32)
         combine, neutral = (np.maximum, _lowest(x)) if self.kind == "max" else (np.add, 0.0)
         pooled = x.astype(working_dtype(x.dtype), copy=False)
         for axis, (starts, stops, _) in enumerate((rows, columns), 1):
@@ -65,7 +65,7 @@ class _Pool(Formula):
             )
             for indices, inside in _taps(starts, stops, x.shape[axis]):
                 combine(
-                    pooled, source.take(indices, axis), pooled, where=inside.reshape(-1, *[1] * (3 - axis))
+                    pooled, source.take(indices, axis), out=pooled, where=inside.reshape(-1, *[1] * (3 - axis))
                 )
         if self.kind == "mean":
             pooled /= (np.reshape(rows[2], (-1, 1)) * columns[2]).astype(pooled.dtype)[..., None]
