@@ -147,7 +147,11 @@ def export(cases, format, folder):
                 outputs += results
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)
-        paddle.static.save_inference_model(str(prefix), variables, outputs, executor, program=main)
+        # Paddle's gru crashes without the outputs that saving would strip as extras.
+        is_strippable = format == "pir" or all(op.type != "gru" for op in main.global_block().ops)
+        paddle.static.save_inference_model(
+            str(prefix), variables, outputs, executor, program=main, clip_extra=is_strippable
+        )
         program, names, targets = paddle.static.load_inference_model(str(prefix), executor)
         feeds = {name: feeds[name] for name in names}
         tensors = {name: _paddle_tensor(given) for name, given in feeds.items()}

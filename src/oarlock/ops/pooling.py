@@ -65,7 +65,10 @@ class _Pool(Formula):
             )
             for indices, inside in _taps(starts, stops, x.shape[axis]):
                 combine(
-                    pooled, source.take(indices, axis), out=pooled, where=inside.reshape(-1, *[1] * (3 - axis))
+                    pooled,
+                    source.take(indices, axis),
+                    out=pooled,
+                    where=inside.reshape(-1, *[1] * (3 - axis)),
                 )
         if self.kind == "mean":
             pooled /= (np.reshape(rows[2], (-1, 1)) * columns[2]).astype(pooled.dtype)[..., None]

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oarlock.core.symbolic import Shape
+from oarlock.core.symbolic import Shape, maximum, minimum, total
 from oarlock.graph.guards import require, require_at_least
 from oarlock.graph.op import op
-from oarlock.graph.types import Array, TensorType
+from oarlock.graph.types import Array, DType, TensorType
 from oarlock.ops.base import require_rank
 from oarlock.ops.indexed import Algebra, Indexed, float_dtype, working_dtype
 
@@ -56,6 +56,8 @@ class Resize(Indexed):
     size: Shape
     alignment: Alignment
 
+    layout = "NHWC"
+
     def infer(self, x: TensorType, steps: TensorType | None = None) -> TensorType:
         require_rank(x, len(self.size) + 2, "the input")
         if self.method != "nearest":
@@ -72,25 +74,33 @@ class Resize(Indexed):
         n, *positions, c = index
         real = np.dtype(np.float32) if self.method == "nearest" else working_dtype(x.dtype)
         taps = []
-        for axis, (position, old, new) in enumerate(zip(positions, x.shape[1:-1], self.size, strict=True)):
-            if self.alignment == "corners":
-                step = m.cast(old - 1, real) / m.cast(m.maximum(new - 1, 1), real)
-            else:
-                step = m.cast(old, real) / m.cast(new, real) if steps is None else m.cast(steps[axis], real)
+        for axis, position in enumerate(positions):
+            step, old = self._step(m, axis, x.shape[1:-1], steps, real), x.shape[1 + axis]
             at = m.cast(position, real)
             taps.append(
                 self._taps(m, step * (at + 0.5) - 0.5 if self.alignment == "edges" else step * at, old)
             )
         if self.method == "nearest":
             return x[(n, *(only for ((only, _),) in taps), c)]
-        total = None
+        blend = None
         for corner in itertools.product(*taps):
             (_, weight), *others = corner
             for _, factor in others:
                 weight = weight * factor
             term = x[(n, *(at for at, _ in corner), c)] * weight
-            total = term if total is None else total + term
-        return total
+            blend = term if blend is None else blend + term
+        return blend
+
+    def _step(self, m: Algebra, axis: int, sizes: Shape, steps: Any, real: DType) -> Any:
+        old, new = sizes[axis], self.size[axis]
+        if self.alignment == "corners":
+            return m.cast(old - 1, real) / m.cast(m.maximum(new - 1, 1), real)
+        step = m.cast(old, real) / m.cast(new, real)
+        if steps is not None:  # Paddle copies an image that keeps its size
+            change = total(maximum(a - b, b - a) for a, b in zip(sizes, self.size, strict=True))
+            step = m.where(m.cast(change, real) == 0, step, m.cast(steps[axis], real))
+        # In two dimensions Paddle takes a lone sample from the start of its axis.
+        return step * m.cast(minimum(new - 1, 1), real) if len(sizes) == 2 else step
 
     def _taps(self, m: Algebra, source: Any, size: Any) -> list[tuple[Any, Any]]:
         """The indices and weights of the samples around `source`."""

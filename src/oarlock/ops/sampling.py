@@ -43,6 +43,8 @@ class GridSample(Indexed):
     outside: Literal["zeros", "border", "reflection"]
     align_corners: bool
 
+    layout = "NHWC"
+
     def infer(self, x: TensorType, grid: TensorType) -> TensorType:
         require(x.rank in (4, 5), f"the input must have rank 4 or 5, but is {x}")
         require_rank(grid, x.rank, "the grid")
@@ -122,6 +124,8 @@ class Patches(Indexed):
     strides: Pair
     padding: Padding
     dilations: Pair
+
+    layout = "NHWC"
 
     def infer(self, x: TensorType, offsets: TensorType | None = None) -> TensorType:
         require_rank(x, 4, "the input")

@@ -15,8 +15,10 @@ from oarlock.graph.graph import Value
 from oarlock.graph.guards import require
 from oarlock.ops.arithmetic import Power
 from oarlock.ops.builder import Builder
+from oarlock.ops.indexing import Gather
 from oarlock.ops.pooling import AdaptivePool2d, Pool2d, PoolKind
 from oarlock.ops.reduction import Reduce
+from oarlock.ops.scattering import Scatter
 
 
 @translates("pool2d(x, kernel_size)", "pool2d(X; kernel_size=ksize)")
@@ -107,3 +109,20 @@ def power_pool(
     return to_layout(
         b, image.apply(Power(), norm_type).apply(windows).apply(Power(), 1 / norm_type).value, data_format
     )
+
+
+@translates(
+    "unpool(x, indices, output_size)",
+    "unpool(X, Indices)",
+    ignore="ksize strides padding paddings unpooling_type",
+)
+def unpool(
+    b: Builder, x: Value, indices: Value, output_size: Sequence[Dim], data_format: Literal["NCHW"] = "NCHW"
+) -> Value:
+    """Each element goes back to the position in its plane that pooling took it from."""
+    size = pair(output_size[-2:])
+    planes, area = product(x.shape[:2]), product(size)
+    at = Term(b, b.add(Gather(0), Term.range(b, area).value, indices)).reshape(planes, product(x.shape[2:]))
+    places = (at + Term.range(b, planes).along(0, 2) * area).flat()
+    zeros = Term(b, x).like(0).expand(planes * area)
+    return zeros.apply(Scatter("assign"), places, Term(b, x).flat()).reshape(*x.shape[:2], *size).value

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Literal
 
 import numpy as np
 
 from oarlock.core.symbolic import Dim
-from oarlock.formats.arguments import read_sizes
 from oarlock.formats.table import translates
 from oarlock.formats.translate.terms import Term
 from oarlock.formats.translate.windows import Layout, from_layout, to_layout
@@ -28,14 +26,13 @@ _METHODS: dict[str, Method] = {
 }
 _PIR = "|".join(f"{method}_interp" for method in _METHODS)
 _LEGACY = "|".join(f"{method}_interp_v2" for method in _METHODS)
-_OPERANDS = "X, OutSize, SizeTensor, scale_tensor=Scale; data_format=data_layout"
+_EXACT_PARTS = 1024
+_INEXACT_FACTOR = 41  # the first whose reciprocal, in float32, sends Paddle to the pixel before
 
 
-@translates(f"{_PIR}(x, out_size, size_tensor, scale_tensor)", f"{_LEGACY}({_OPERANDS})")
-@translates(legacy=f"{_PIR}({_OPERANDS})", defaults={"steps_by_scale": False})
 @translates(
-    "legacy_nearest_interp|legacy_bilinear_interp(x, out_size, size_tensor, scale_tensor)",
-    defaults={"steps_by_scale": False},
+    f"{_PIR}|legacy_nearest_interp|legacy_bilinear_interp(x, out_size, size_tensor, scale_tensor)",
+    f"{_PIR}|{_LEGACY}(X, OutSize, SizeTensor, scale_tensor=Scale; data_format=data_layout)",
 )
 def interpolate(
     b: Builder,
@@ -51,31 +48,33 @@ def interpolate(
     align_corners: bool = True,
     align_mode: Literal[0, 1] = 1,
     data_format: Layout = "NCHW",
-    steps_by_scale: bool = True,
 ) -> Value:
-    """With `steps_by_scale`, a scale sets the distance between samples; in the oldest ops it sets the size alone."""
+    """A scale sets the distance between samples, even where the size that follows from it is rounded."""
     require(3 <= x.rank <= 5, f"the input must have rank 3, 4 or 5, but is {x.type}")
     image = from_layout(b, x, data_format, x.rank)
     old, method = image.shape[1:-1], _METHODS[interp_method]
-    if scale_tensor is not None and scale_tensor.constant is not None:
-        scale, scale_tensor = scale_tensor.constant.ravel().tolist(), None
-    factors: Sequence[float] = [] if size_tensor or min(scale, default=0) <= 0 else scale
-    factors = [*factors] * len(old) if len(factors) == 1 else factors
+    if scale_tensor is None and min(scale, default=0) > 0:
+        scale_tensor = b.constant(scale, np.float64)
     scales = None
     if scale_tensor is not None and not size_tensor:
-        scales = Term(b, scale_tensor).flat().expand(len(old))
-        scaled = read_sizes(b, (Term(b, b.dims(old)).astype(scales.dtype) * scales).astype(np.int64).value)
-    elif factors:
-        scales = Term(b, b.constant(factors, np.float64))
-        scaled = [_scaled(size, factor) for size, factor in zip(old, factors, strict=True)]
-    else:
-        scaled = [out_d, out_h, out_w][-len(old) :]
-    new = tuple(size_tensor or out_size or scaled)
+        scales = Term(b, scale_tensor).flat().astype(np.float64).expand(len(old))
+    new = tuple(
+        size_tensor
+        or out_size
+        or ((out_d, out_h, out_w)[-len(old) :] if scales is None else _scaled(old, scales))
+    )
     if new == old:
         return x
-    if not steps_by_scale or new == tuple(size * factor for size, factor in _whole(old, factors)):
+    whole = _whole_factors(old, new)
+    if scales is not None and whole and np.array_equal(scales.value.constant, whole):
         scales = None
-    if method == "nearest" and not align_corners and scales is None and (whole := _whole_factors(old, new)):
+    if (
+        method == "nearest"
+        and not align_corners
+        and scales is None
+        and whole
+        and max(whole) < _INEXACT_FACTOR
+    ):
         return to_layout(b, b.add(Upsample(whole), image), data_format)
     is_centred = method == "cubic" or (method == "linear" and align_mode == 0)
     alignment: Alignment = "corners" if align_corners else "edges" if is_centred else "origin"
@@ -83,14 +82,14 @@ def interpolate(
     return to_layout(b, b.add(Resize(method, new, alignment), image, *steps), data_format)
 
 
-def _scaled(size: Dim, factor: float) -> Dim:
-    """Rounded down. The factor counts as the fraction that it stands for, so 10 * 0.7 is 7."""
-    ratio = Fraction(factor).limit_denominator(10_000)
-    return size * ratio.numerator // ratio.denominator
-
-
-def _whole(sizes: Sequence[Dim], factors: Sequence[float]) -> list[tuple[Dim, int]]:
-    return [(size, int(factor)) for size, factor in zip(sizes, factors, strict=False) if factor % 1 == 0]
+def _scaled(sizes: Sequence[Dim], scales: Term) -> Sequence[Dim]:
+    """Multiplied in float64 and rounded down. With a scale such as 0.7, only doing so tells the result."""
+    b, known = scales.b, scales.value.constant
+    if known is not None and np.isfinite(known).all() and not (known * _EXACT_PARTS % 1).any():
+        return [
+            size * int(scale * _EXACT_PARTS) // _EXACT_PARTS for size, scale in zip(sizes, known, strict=True)
+        ]
+    return b.read_dims((Term(b, b.dims(sizes)).astype(np.float64) * scales).astype(np.int64).value)
 
 
 def _whole_factors(old: Sequence[Dim], new: Sequence[Dim]) -> tuple[int, int] | None:
