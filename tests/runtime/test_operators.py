@@ -89,6 +89,26 @@ def test_slots_of_several_variables():
     assert [scope[name].numpy().tolist() for name in ("left", "right")] == [[[1], [3]], [[2], [4]]]
 
 
+def test_attributes_that_are_left_out_have_paddles_defaults():
+    scope = scope_of(x=np.ones((2, 1, 3, 3), "float32"), w=np.ones((1, 1, 2, 2), "float32"))
+    ol.create_op("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "y"}).run(scope)
+    ol.create_op("reduce_sum", {"X": "y"}, {"Out": "y"}).run(scope)
+    ol.create_op("tril_triu", {"X": "y"}, {"Out": "y"}).run(scope)
+    assert scope["y"].numpy().tolist() == [[[8, 8], [0, 8]]]
+
+
+def test_a_sequence_op_validates_the_lod():
+    scope = ol.Scope()
+    scope["x"] = x = ol.tensor(np.ones((3, 2), "float32"), lod=[[0, 1, 3]])
+    op = ol.create_op("sequence_pool", {"X": "x"}, {"Out": "y", "MaxIndex": "unused"}, {"pooltype": "SUM"})
+    op.run(scope)
+    assert scope["y"].numpy().tolist() == [[1, 1], [2, 2]]
+    for lod in ([[0, 1, 2]], [[0, 4, 3]], [[1, 2, 3]], [[0, 1, 2**63]], [[]], []):
+        x.lod = lod
+        with pytest.raises(ol.OarlockError, match=r"LoD|offsets"):
+            op.run(scope)
+
+
 def test_an_op_without_inputs():
     scope = ol.Scope()
     ol.create_op("fill_constant", outputs={"Out": "x"}, attrs={"shape": [2], "value": 3.0, "dtype": 3}).run(

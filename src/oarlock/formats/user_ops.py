@@ -30,7 +30,7 @@ def builder_function(user_op: UserOp) -> Callable[..., Any]:
             raise NeedsInputShapes(f"its shape rule needs the sizes as numbers ({error})") from error
         for type in types:
             check_limits(type)
-        return b.node(op, inputs, types)  # never folded: the kernel may have state, or be replaced
+        return b.node(op, inputs, types)
 
     build.__annotations__ = dict.fromkeys(operands, Value)
     if user_op.last_takes_many:

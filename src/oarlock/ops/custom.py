@@ -33,6 +33,8 @@ USER_OPS: dict[str, UserOp] = {}
 class Custom(Op):
     """One use of a `UserOp`. It holds no function, so a graph with it can be stored."""
 
+    is_pure = False  # the kernel may have state, or be replaced
+
     name: str  # type: ignore[misc]
     attributes: tuple[tuple[str, Any], ...]
 

@@ -26,6 +26,7 @@ from oarlock.kernels.kernel import ANY_LAYOUT, Key, UserKernel, key_dtype
 from oarlock.kernels.launcher import Launcher
 from oarlock.ops.builder import Builder
 from oarlock.ops.custom import USER_OPS
+from oarlock.runtime.operator_defaults import DEFAULT_ATTRIBUTES, TRAINING_OUTPUTS
 from oarlock.runtime.operator_storage import REQUIRED, STORAGE_OPS, StorageOp, store
 from oarlock.runtime.reference import Interpreter
 
@@ -114,6 +115,8 @@ class _TranslatedOperator(Operator):
         super().__init__(*parts)
         self._translation = translation
         self._last: tuple[object, _Translated] | None = None
+        if translation.vocabulary == "legacy":
+            self._attrs = DEFAULT_ATTRIBUTES.get(self.type, {}) | self._attrs
         self._operands = self._input_slots()
         translation.refuse_unknown(self._operands, self._attrs)
         self._results = self._output_slots()
@@ -134,7 +137,8 @@ class _TranslatedOperator(Operator):
         if not self._outputs:
             raise OarlockError("it has no outputs")
         if self._translation.vocabulary == "legacy":
-            _refuse_unknown("output", self._outputs, self._translation.output_slots)
+            known = (*self._translation.output_slots, *TRAINING_OUTPUTS.get(self.type, ()))
+            _refuse_unknown("output", self._outputs, known)
             return {slot: names for slot, names in self._outputs.items()}  # noqa: C416 (widens the key's type)
         if len(self._outputs) == 1:
             _refuse_unknown("output", map(str.lower, self._outputs), ["out"])
