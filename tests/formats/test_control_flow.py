@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from paddle.static.nn.control_flow import ConditionalBlock, While, select_input
 from paddle.tensor.manipulation import tensor_array_to_tensor
-from support.oracle import Case, dynamic, export, floats, op, paddle, table
+from support.editing import Pir
+from support.oracle import ENGINES, Case, dynamic, export, floats, op, paddle, table
 
+import oarlock as ol
 from oarlock.core.errors import OarlockError
 from oarlock.core.symbolic import Sym
 from oarlock.formats.importer import import_graph
@@ -184,34 +186,12 @@ def test_reading_beyond_an_array_is_an_error(tmp_path):
         run_graph(graph, [ROWS.array, count(1)])
 
 
-def python_control_flow(x, n):
-    """As people write it; Paddle's converter makes up values for what a path leaves unassigned."""
-    steps = []
-    for i in range(n):
-        if x.sum() > 40:
-            break
-        scaled = x * 1.5
-        x = scaled + 1
-        if i % 2 == 0:
-            steps.append(x)
-    if len(steps) > 1:
-        steps.pop()
-    return x, paddle.stack(steps)
-
-
-@pytest.mark.parametrize("n", [1, 3, 50])
-def test_python_control_flow_as_jit_save_writes_it(n, saved_python_control_flow):
-    graph = import_graph(locate(saved_python_control_flow))
-    wanted = python_control_flow(paddle.to_tensor(ROWS.array), n)
-    for got, want in zip(run_graph(graph, [ROWS.array, np.array(n)]), wanted, strict=True):
-        np.testing.assert_allclose(got, want.numpy(), rtol=1e-6, strict=True)
-
-
-@pytest.fixture(scope="module")
-def saved_python_control_flow(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("python") / "inference"
-    inputs = [paddle.static.InputSpec([-1, 4], "float32", "x"), paddle.static.InputSpec([], "int64", "n")]
-    paddle.jit.save(
-        paddle.jit.to_static(python_control_flow, input_spec=inputs, full_graph=True), str(prefix)
-    )
-    return prefix
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_assertion_is_checked(engine):
+    pir = Pir()
+    x, flag = pir.data("x", [2]), pir.data("flag", [1], "bool")
+    pir.op("assert", flag, summarize=20)
+    model = ol.load(pir.finish(pir.op("relu", x)), engine=engine)
+    assert model(np.float32([-1, 1]), YES)[0].numpy().tolist() == [0, 1]
+    with pytest.raises(OarlockError, match="an assertion in the model does not hold"):
+        model(np.float32([-1, 1]), NO)

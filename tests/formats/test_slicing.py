@@ -86,6 +86,18 @@ test_joining = table(
         [dynamic(floats(2, 3)), floats(2, 3, seed=1)],
         lambda *x: [paddle.stack(x, a) for a in (0, -1)],
     ),
+    Case(
+        "columns of several",
+        [floats(2, 5), floats(2, 5, seed=1)],
+        legacy=lambda *x: [
+            op(name, X=list(x), start_index=start, length=length)
+            for name, start, length in [
+                ("partial_concat", 1, 2),
+                ("partial_concat", -2, -1),
+                ("partial_sum", 2, -1),
+            ]
+        ],
+    ),
     Case("stack 0-d", [integers(), integers(seed=1)], lambda *x: paddle.stack(x)),
 )
 

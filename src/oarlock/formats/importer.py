@@ -10,18 +10,20 @@ import numpy as np
 
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.limits import MAX_LOD_LEVELS
-from oarlock.core.symbolic import Dim, symbol
+from oarlock.core.symbolic import Dim, Sym, symbol
 from oarlock.formats import table
-from oarlock.formats.arguments import Ragged
+from oarlock.formats.arguments import NeedsInputShapes, Ragged
 from oarlock.formats.control_flow import CONTROL_FLOW
 from oarlock.formats.pir import read_pir
-from oarlock.formats.program import Program, validate
+from oarlock.formats.program import Kind, Program, validate
 from oarlock.formats.source import ModelSource
 from oarlock.formats.translator import Translator
 from oarlock.formats.weights import read_weights
 from oarlock.graph.graph import Graph, Port
+from oarlock.graph.guards import Guard, unknown_size
 from oarlock.graph.types import ArrayType, TensorType
 from oarlock.ops.builder import Builder, check_limits
+from oarlock.ops.control import Fail
 
 InputShapes = Mapping[str, Sequence[int]]
 
@@ -46,6 +48,8 @@ def read_program(source: ModelSource) -> Program:
         validate(program)
     except OarlockError as error:
         raise type(error)(f"{source.name}: {error}") from None
+    except MemoryError:
+        raise OarlockError(f"{source.name}: there is not enough memory to read it") from None
     return program
 
 
@@ -89,7 +93,11 @@ class ParsedModel:
 
     def graph(self, input_shapes: InputShapes | None = None) -> Graph:
         try:
-            return self._graph(self.input_ports(input_shapes))
+            inputs = self.input_ports(input_shapes)
+            try:
+                return self._graph(inputs)
+            except NeedsInputShapes as error:
+                return self._stand_in(inputs, error)
         except OarlockError as error:
             raise type(error)(f"{self.name}: {error}") from error.__cause__
 
@@ -98,14 +106,7 @@ class ParsedModel:
         translator = Translator(program, b, CONTROL_FLOW)
         for name, variable in program.parameters.items():
             translator.variables[variable] = Ragged(b.constant(self.weights[variable], name=name))
-        for index, port in enumerate(inputs):
-            check_limits(port.type)
-            value = b.parameter(port.type, port.name)
-            lod = tuple(
-                b.parameter(TensorType((symbol(f"offsets{index}.level{level}"),), np.dtype(np.int64)))
-                for level in range(port.lod_levels)
-            )
-            translator.variables[program.inputs[port.name]] = Ragged(value, lod)
+        translator.variables.update(zip(program.inputs.values(), _parameters(b, inputs), strict=True))
         with b.inference.active():
             translator.block(program.block)
         outputs, results = [], []
@@ -118,3 +119,36 @@ class ParsedModel:
             outputs.append(Port(name, result.value.type, len(result.lod)))
             results += [result.value, *result.lod]
         return Graph(b.finish(results), inputs, outputs)
+
+    def _stand_in(self, inputs: list[Port], reason: NeedsInputShapes) -> Graph:
+        """A graph with the declared ports and a guard that never holds, so that each shape gets its own."""
+        free = next((size for port in inputs for size in port.type.shape if isinstance(size, Sym)), None)
+        if free is None or any(port.lod_levels for port in inputs):
+            raise reason
+        b, outputs, types = Builder(), [], []
+        _parameters(b, inputs)
+        with b.inference.active():
+            for name, variable in self.program.outputs:
+                declared = self.program.declared.get(variable)
+                if declared is None or declared.kind is not Kind.TENSOR or declared.dtype is None:
+                    raise reason
+                shape = tuple(size if size >= 0 else unknown_size("declared") for size in declared.shape)
+                outputs.append(Port(name, TensorType(shape, declared.dtype)))
+                types.append(outputs[-1].type)
+        never = free + 1
+        assert isinstance(never, Sym)
+        b.inference.guards[Guard(never, True, str(reason))] = None
+        return Graph(b.finish(b.node(Fail(str(reason), tuple(types)), (), types)), inputs, outputs)
+
+
+def _parameters(b: Builder, inputs: list[Port]) -> list[Ragged]:
+    values = []
+    for index, port in enumerate(inputs):
+        check_limits(port.type)
+        value = b.parameter(port.type, port.name)
+        lod = tuple(
+            b.parameter(TensorType((symbol(f"offsets{index}.level{level}"),), np.dtype(np.int64)))
+            for level in range(port.lod_levels)
+        )
+        values.append(Ragged(value, lod))
+    return values

@@ -5,8 +5,8 @@ from typing import Any
 
 from oarlock.core.dtypes import DTYPES
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
-from oarlock.core.limits import MAX_NESTING
-from oarlock.formats.program import Block, Declared, Kind, Op, Program, Slot
+from oarlock.core.limits import MAX_JSON_NODES, MAX_NESTING, MAX_OPS
+from oarlock.formats.program import TOO_MANY_OPS, Block, Declared, Kind, Op, Program, Slot
 
 VERSIONS = range(1, 5)
 
@@ -48,6 +48,11 @@ _OVERWRITTEN_OPERAND = {
 
 
 def read_pir(data: bytes) -> Program:
+    # Counted before parsing, which takes ten times the text in memory. Each op has one list of operands.
+    if data.count(b'"I"') > MAX_OPS:
+        raise OarlockError(TOO_MANY_OPS)
+    if data.count(b"{") + data.count(b"[") > MAX_JSON_NODES:
+        raise OarlockError(f"its JSON has more than {MAX_JSON_NODES} objects and lists, which is the limit")
     try:
         document = json.loads(data)
     except RecursionError:
@@ -196,7 +201,9 @@ class _Reader:
 
     def parameter(self, node: Any) -> None:
         name, result = _exactly(str, node["A"][3]), node["O"]
-        if not node.get("OA", [1])[0]:  # not persistable: a recurrent layer's dropout state, never stored
+        # What is not persistable, a recurrent layer's dropout state, is never stored. Only a file that can be
+        # trained further has the flag.
+        if not node.get("OA", [not name.endswith("__non_persistable")])[0]:
             self.bind(result["%"], [])
         elif name in self.program.parameters:
             self.bind(result["%"], [self.program.parameters[name]])

@@ -16,6 +16,8 @@ from oarlock.core.limits import MAX_OPS, MAX_RANK
 Vocabulary = Literal["pir", "legacy"]
 Slot = str | int  # a name in the legacy vocabulary, a position in PIR
 
+TOO_MANY_OPS = f"it has more than {MAX_OPS} ops, which is the limit"
+
 
 class Kind(Enum):
     TENSOR = "tensor"
@@ -77,7 +79,7 @@ class Program:
 def validate(program: Program) -> None:
     """Refuse a program that exceeds a limit, or reads a variable that nothing before the reader assigns."""
     if sum(1 for _ in program.block.walk()) > MAX_OPS:
-        raise OarlockError(f"it has more than {MAX_OPS} ops, which is the limit")
+        raise OarlockError(TOO_MANY_OPS)
     for name, declared in program.declared.items():
         if len(declared.shape) > MAX_RANK:
             raise OarlockError(f"{quoted(name)} has rank {len(declared.shape)}; the limit is {MAX_RANK}")

@@ -8,8 +8,8 @@ from google.protobuf.message import DecodeError, Message
 
 from oarlock.core.dtypes import DTYPE_OF_NUMBER
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
-from oarlock.core.limits import MAX_NESTING
-from oarlock.formats.program import Block, Declared, Kind, Op, Program, Slot
+from oarlock.core.limits import MAX_NESTING, MAX_OPS
+from oarlock.formats.program import TOO_MANY_OPS, Block, Declared, Kind, Op, Program, Slot
 
 NEWEST_MAJOR_VERSION = 3
 
@@ -77,6 +77,8 @@ def read_program_desc(data: bytes) -> Program:
         raise OarlockError("it is cut off or damaged: it does not parse as a Paddle program") from None
     if not message.blocks:
         raise OarlockError("it is not a Paddle program: it has no blocks")
+    if sum(len(block.ops) for block in message.blocks) > MAX_OPS:
+        raise OarlockError(TOO_MANY_OPS)
     version = message.version.version
     if version // 10**6 > NEWEST_MAJOR_VERSION:
         release = f"{version // 10**6}.{version // 1000 % 1000}.{version % 1000}"

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.limits import MAX_OPS
+from oarlock.core.symbolic import Sym
 from oarlock.formats import table
-from oarlock.formats.arguments import Operands, Ragged, Site
+from oarlock.formats.arguments import Operands, Ragged, Site, static
 from oarlock.formats.program import Block, Kind, Op, Program, Slot, Vocabulary
 from oarlock.graph.graph import Value
 from oarlock.ops.arrays import NewArray
@@ -19,6 +20,7 @@ BlockOps = Mapping[tuple[Vocabulary, str], Callable[["Translator", Op], None]]
 
 # A loop's body is translated again when it changes a shape, which nesting multiplies.
 _MOST_TRANSLATED = 4 * MAX_OPS
+_HEAVIEST_SIZE = 256  # each op may double the formula of a size; those of the usual models weigh under 10
 _UNASSIGNED = (
     1.77113e27,
     1.77113e279,
@@ -111,6 +113,9 @@ class Translator:
         is_old_scalar = declared is not None and (declared.kind, declared.shape) == (Kind.TENSOR, (1,))
         if value.rank == 0 and is_old_scalar and self.program.vocabulary == "legacy":
             result = Ragged(self.b.reshape(value, (1,)))
+        for size in value.shape:
+            if isinstance(size, Sym) and size.weight > _HEAVIEST_SIZE:
+                static(size, "a size that takes this long to work out")
         if result.value.producer is not None and not result.value.name:
             result.value.name = name
         self.variables[name] = result

@@ -1,5 +1,6 @@
 """Reads a program's weights, and checks that they are this program's."""
 
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from oarlock.core.dtypes import Array, DType
@@ -67,7 +68,7 @@ def _read(file: StoredFile, names: list[str], program: Program) -> list[Array]:
                         "holds another model's weights"
                     )
                 header = reader.header()
-                _check(name, header, program.declared[program.parameters[name]])
+                _check(name, header, program)
                 arrays.append(reader.elements(header, "cpu").numpy())
             reader.finish(f", the program's last, {_MISMATCH}")
         except OarlockError as error:
@@ -75,7 +76,17 @@ def _read(file: StoredFile, names: list[str], program: Program) -> list[Array]:
     return arrays
 
 
-def _check(name: str, found: Header, declared: Declared) -> None:
+def _is_dequantised(variable: str, program: Program) -> bool:
+    return any(
+        op.type == "dequantize_linear" and variable in op.inputs.get("X", ()) for op in program.block.walk()
+    )
+
+
+def _check(name: str, found: Header, program: Program) -> None:
+    variable = program.parameters[name]
+    declared = program.declared[variable]
+    if found.dtype == "int8" and _is_dequantised(variable, program):
+        declared = replace(declared, dtype=found.dtype)  # PaddleSlim stores bytes, but still declares floats
     if not fits(declared, found.shape, found.dtype):
         raise OarlockError(
             f"it holds {found.dtype}{format_shape(found.shape)} where the program expects {quoted(name)} as "

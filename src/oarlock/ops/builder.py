@@ -6,6 +6,7 @@ become nodes: they stay constants or `Dims`, so that the op which uses them gets
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from oarlock.core import limits
 from oarlock.core.errors import ShapeError
-from oarlock.core.symbolic import Dim, Shape, Sym, bounds
+from oarlock.core.symbolic import Dim, Shape, Sym, bounds, symbols_of
 from oarlock.graph.graph import Block, Node, Value
 from oarlock.graph.guards import Inference
 from oarlock.graph.op import Op
@@ -139,14 +140,9 @@ class Builder:
         return self.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
     def _fold(self, op: Op, inputs: Sequence[Value], types: tuple[TensorType, ...]) -> tuple[Value, ...]:
-        sizes = [type.size for type in types]
-        if (
-            not types
-            or not op.is_pure
-            or any(isinstance(t, ArrayType) for t in types)
-            or any(isinstance(n, Sym) for n in sizes)
-        ):
+        if not types or any(isinstance(t, ArrayType) or symbols_of(t.shape) for t in types):
             return ()
+        sizes = [type.size for type in types]
         largest = max(bounds(size)[1] for size in sizes)
         is_free = isinstance(op, Reindex) and largest <= bounds(inputs[0].type.size)[1]
         if (largest <= self.fold_limit or is_free) and all(value.constant is not None for value in inputs):
@@ -181,11 +177,8 @@ class Builder:
 
 
 def _is_setting(type: TensorType) -> bool:
-    return (
-        not isinstance(type, ArrayType)
-        and isinstance(size := type.size, int)
-        and 0 < size <= MAX_SETTING_SIZE
-    )
+    is_fixed = not isinstance(type, ArrayType) and not symbols_of(type.shape)
+    return is_fixed and 0 < bounds(type.size)[0] <= MAX_SETTING_SIZE
 
 
 def _is_unwieldy(size: Dim) -> bool:
@@ -212,5 +205,8 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 def check_limits(type: TensorType) -> None:
     if type.rank > limits.MAX_RANK:
         raise ShapeError(f"a tensor of rank {type.rank} is over the limit of {limits.MAX_RANK}")
-    if bounds(type.size)[0] * type.dtype.itemsize > limits.MAX_TENSOR_BYTES:
+    # Even an empty tensor has strides, and NumPy refuses one whose other sizes multiply beyond 64 bits.
+    least = [max(bounds(size)[0], 0) for size in type.shape]
+    is_vast = math.prod(max(size, 1) for size in least) * type.dtype.itemsize >= 1 << 62
+    if is_vast or math.prod(least) * type.dtype.itemsize > limits.MAX_TENSOR_BYTES:
         raise ShapeError(f"{type} is over the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB for one tensor")

@@ -21,9 +21,9 @@ from oarlock.ops.dims import depends_on_data
 from oarlock.ops.indexing import Gather
 from oarlock.ops.movement import Concat, Slice
 
-# Clamping is exact, but leaves sizes such as min(n, 1) that no longer equal their neighbours. So an index
-# that is tiny is taken to lie inside a symbolic axis, and a huge one, which is how exporters write "to the
-# end", outside it. A guard checks either guess.
+# Clamping is exact, but leaves sizes such as min(n, 1) that no longer equal their neighbours. So an index is
+# taken to lie inside a symbolic axis if it is tiny, or if the slice would otherwise be empty, and a huge one,
+# which is how exporters write "to the end", outside it. A guard checks either guess.
 _SURELY_INSIDE = 4
 _SURELY_OUTSIDE = 10_000_000
 _INT32_MAX = 2**31 - 1
@@ -40,21 +40,18 @@ def _from_front(index: Dim, size: Dim) -> Dim:
     return index + size * is_negative(index)
 
 
-def _clamped(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
-    if isinstance(index, int) and abs(index) >= _SURELY_OUTSIDE and not isinstance(size, int):
-        if abs(index) < _INT32_MAX:
-            require_at_least(abs(index) - 1, size, "an index that stands for the end of an axis")
-        return high if index > 0 else low
-    if (
-        isinstance(index, int)
-        and abs(index) <= _SURELY_INSIDE
-        and not isinstance(size, int)
-        and not depends_on_data(size)
-    ):
-        position = _from_front(index, size)
-        require_at_least(position, low, "an index")
-        require_at_least(high, position, "the end of a sliced axis")
-        return position
+def _clamped(index: Dim, size: Dim, low: int, high: Dim, trims_front: bool) -> Dim:
+    """`trims_front` tells the index that skips the axis's front from the one that skips its back."""
+    if isinstance(index, int) and not isinstance(size, int):
+        if abs(index) >= _SURELY_OUTSIDE:
+            if abs(index) < _INT32_MAX:
+                require_at_least(abs(index) - 1, size, "an index that stands for the end of an axis")
+            return high if index > 0 else low
+        if (abs(index) <= _SURELY_INSIDE or (index > 0) == trims_front) and not depends_on_data(size):
+            position = _from_front(index, size)
+            require_at_least(position, low, "an index")
+            require_at_least(high, position, "the end of a sliced axis")
+            return position
     return minimum(maximum(_from_front(index, size), low), high)
 
 
@@ -62,12 +59,15 @@ def span(size: Dim, start: Dim, end: Dim, step: int = 1) -> tuple[Dim, Dim]:
     """The first index and the count of `range(size)[start:end:step]`."""
     require(step != 0, "the step of a slice must not be 0")
     low, high = (0, size) if step > 0 else (-1, size - 1)
-    first, last = _clamped(start, size, low, high), _clamped(end, size, low, high)
+    first, last = _clamped(start, size, low, high, step > 0), _clamped(end, size, low, high, step < 0)
     distance = last - first if step > 0 else first - last
-    if not depends_on_data(distance) and isinstance(distance - size, int):
-        if not isinstance(size, int) and bounds(size - distance)[1] <= 2 * _SURELY_INSIDE:
-            require_at_least(distance, 0, "the length of a slice")
-            return first, ceil_div(distance, abs(step))
+    if isinstance(start, int) and start < 0 < step and distance == size - maximum(size + start, 0):
+        distance = minimum(
+            size, -start
+        )  # the same, but names the size once, so that repeating it stays small
+    elif isinstance(distance - size, int) and not isinstance(size, int) and not depends_on_data(size):
+        require_at_least(distance, 0, "the length of a slice")
+        return first, ceil_div(distance, abs(step))
     return first, ceil_div(maximum(distance, 0), abs(step))
 
 
