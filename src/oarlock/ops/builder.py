@@ -140,7 +140,7 @@ class Builder:
         return self.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
     def _fold(self, op: Op, inputs: Sequence[Value], types: tuple[TensorType, ...]) -> tuple[Value, ...]:
-        if not types or any(isinstance(t, ArrayType) or symbols_of(t.shape) for t in types):
+        if not (types and op.is_pure) or any(isinstance(t, ArrayType) or symbols_of(t.shape) for t in types):
             return ()
         sizes = [type.size for type in types]
         largest = max(bounds(size)[1] for size in sizes)
