@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -21,13 +21,13 @@ Activation = Literal["identity", "sigmoid", "tanh", "relu"]
 
 @dataclass(frozen=True)
 class Step:
-    """What a cell sees. Its functions read on demand, so that a kernel loads only what the cell uses."""
+    """What a cell sees, as arrays or as expressions."""
 
     projected: Sequence[Any]  # for each gate of the stage, its share of the input
     recurrent: Sequence[Any]  # and of the state
-    hidden: Callable[[], Any]  # of the step before
-    memory: Callable[[], Any]
-    staged: Callable[[], Any]  # what the first stage gave as `hidden`
+    hidden: Any  # of the step before
+    memory: Any
+    staged: Any  # what the first stage gave as `hidden`
     vectors: Sequence[Any]
 
     @property
@@ -47,14 +47,11 @@ class Recurrence(Op):
 
     # The gates of each stage. The first stage multiplies the old `hidden`, and the second the new `memory`.
     stages: ClassVar[tuple[range, ...]]
+    has_memory: ClassVar[bool] = True
 
     def cell(self, m: Algebra, stage: int, step: Step) -> tuple[Any, Any]:
         """The new `hidden`, and the new `memory` or None. A cell without one has no second output."""
         raise NotImplementedError
-
-    @property
-    def has_memory(self) -> bool:
-        return True
 
     def infer(
         self,
@@ -114,7 +111,7 @@ class Recurrence(Op):
         for stage, (gates, matrix) in enumerate(zip(self.stages, matrices, strict=True)):
             sums = np.split(new[stage] @ matrix, len(gates), axis=1)
             inputs = [projected[:, gate] for gate in gates]
-            step = Step(inputs, sums, lambda: hidden, lambda: memory, lambda: new[0], vectors)
+            step = Step(inputs, sums, hidden, memory, new[0], vectors)
             new[0], remembered = self.cell(ARRAYS, stage, step)
             new[1] = new[1] if remembered is None else remembered
         return new[0], new[1]
@@ -148,7 +145,7 @@ class Lstm(Recurrence):
     stages = (range(4),)
 
     def cell(self, m: Algebra, stage: int, step: Step) -> tuple[Any, Any]:
-        gates, memory = dict(zip(self.order, step.gates, strict=True)), step.memory()
+        gates, memory = dict(zip(self.order, step.gates, strict=True)), step.memory
 
         def opening(name: str, seen: Any) -> Any:
             total = gates[name] + seen * step.vectors["ifo".index(name)] if step.vectors else gates[name]
@@ -172,7 +169,7 @@ class Gru(Recurrence):
     def cell(self, m: Algebra, stage: int, step: Step) -> tuple[Any, None]:
         reset, update = map(m.sigmoid, step.gates[:2])
         candidate = m.tanh(step.projected[2] + reset * (step.recurrent[2] + step.vectors[0]))
-        return candidate + update * (step.hidden() - candidate), None
+        return candidate + update * (step.hidden - candidate), None
 
 
 @op("gru_reset_first")
@@ -189,10 +186,10 @@ class GruResetFirst(Recurrence):
     def cell(self, m: Algebra, stage: int, step: Step) -> tuple[Any, Any]:
         if stage == 0:
             update, reset = (_activate(m, self.gate, gate) for gate in step.gates)
-            return update, reset * step.hidden()
-        old, candidate = step.hidden(), _activate(m, self.candidate, step.gates[0])
+            return update, reset * step.hidden
+        old, candidate = step.hidden, _activate(m, self.candidate, step.gates[0])
         shut, opened = (candidate, old) if self.update_keeps_state else (old, candidate)
-        return shut + step.staged() * (opened - shut), None
+        return shut + step.staged * (opened - shut), None
 
 
 def _activate(m: Algebra, name: Activation, x: Any) -> Any:

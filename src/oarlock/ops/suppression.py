@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class _Selection(Op):
     """Picks pairs of a box and a class in each image.
 
     The inputs are `boxes` [rows, 1 or classes, 4], `scores` [rows, classes], and the offsets of each image's rows.
-    The outputs are the row, the class and the final score of each pick, and the number of picks of each image.
+    The outputs are the row, the class and the final score of each pick, and the offsets of each image's picks.
     """
 
     def pick(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array]:
@@ -40,24 +42,27 @@ class _Selection(Op):
         require_equal(boxes.shape[0], scores.shape[0], "the numbers of boxes and of scores")
         if boxes.shape[1] != 1:
             require_equal(boxes.shape[1], scores.shape[1], "the classes of the boxes and of the scores")
+        sequence_count(offsets)
         picks = offsets.with_shape((unknown_size("boxes"),))
-        return picks, picks, picks.with_dtype(scores.dtype), offsets.with_shape((sequence_count(offsets),))
+        return picks, picks, picks.with_dtype(scores.dtype), offsets
 
     def reference(self, boxes: Array, scores: Array, offsets: Array) -> tuple[Array, ...]:
         boxes = np.broadcast_to(boxes, (*scores.shape, 4))
         found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, scores.dtype))]
-        for start, stop in zip(offsets[:-1], offsets[1:], strict=True):
+        for start, stop in pairwise(offsets):
             rows, labels, values = self.pick(boxes[start:stop].swapaxes(0, 1), scores[start:stop].T)
             found.append((rows + start, labels, values))
-        counts = np.array([len(rows) for rows, _, _ in found[1:]], np.int64)
-        return (*map(np.concatenate, zip(*found, strict=True)), counts)
+        return (
+            *map(np.concatenate, zip(*found, strict=True)),
+            np.cumsum([len(rows) for rows, _, _ in found]),
+        )
 
 
 @op("greedy_nms")
 class GreedyNms(_Selection):
     """From the best score down, a box stays unless one of its class that stayed overlaps it by over `threshold`.
 
-    Picks come in that order, and the first wins a tie. A negative limit is none.
+    The first wins a tie. A negative limit is none.
     """
 
     threshold: float
@@ -67,6 +72,7 @@ class GreedyNms(_Selection):
     image_limit: int = -1  # of picks
     background: int = -1
     decay: float = 1  # of a class's threshold with each pick, while it is over a half
+    order: Literal["score", "class", "class and row"] = "score"  # of the picks of an image
 
     def infer(self, boxes: TensorType, scores: TensorType, offsets: TensorType) -> tuple[TensorType, ...]:
         require(
@@ -94,6 +100,9 @@ class GreedyNms(_Selection):
                     if self.decay < 1 and thresholds[label] > 0.5:
                         thresholds[label] *= np.float32(self.decay)
             labels, rows = labels[stays[:limit]], rows[stays[:limit]]
+        if self.order != "score":
+            order = np.lexsort((labels,) if self.order == "class" else (rows, labels))
+            labels, rows = labels[order], rows[order]
         return rows, labels, scores[labels, rows]
 
     def _batches(self, scores: Array) -> Iterator[tuple[Array, Array]]:

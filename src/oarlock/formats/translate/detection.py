@@ -39,8 +39,8 @@ def _select(
 ) -> tuple[Term, Term, Term, Sequences]:
     """The row, the class and the score of each pick, and whose the picks are."""
     outputs = boxes.b.add_many(selection, boxes.value, scores.value, images.offsets.value)
-    rows, labels, values, counts = (Term(boxes.b, output) for output in outputs)
-    return rows, labels, values, Sequences.of_lengths(counts, rows.shape[0])
+    rows, labels, values, offsets = (Term(boxes.b, output) for output in outputs)
+    return rows, labels, values, Sequences(offsets, rows.shape[0])
 
 
 def _order(keys: Term, count: Dim | None = None, descending: bool = False) -> Term:
@@ -88,21 +88,19 @@ def multiclass_nms(
     nms_eta: float = 1,
     background_label: int = 0,
 ) -> tuple[Ragged, ...]:
-    """With scores [M, classes], each class has boxes of its own, [M, classes, 4]. Picks are listed class by class."""
+    """With scores [M, classes], each class has boxes of its own, [M, classes, 4]."""
     is_shared = scores.rank == 3
     if is_shared:
         boxes, by_row, images = _by_row(b, bboxes.value, scores)
     else:
         boxes, by_row, images = Term(b, bboxes.value), Term(b, scores), _images(b, bboxes, rois_num)
-    pixel, classes = int(not normalized), by_row.shape[1]
-    nms = GreedyNms(nms_threshold, pixel, score_threshold, nms_top_k, keep_top_k, background_label, nms_eta)
-    rows, labels, values, picks = _select(nms, boxes, by_row, images)
-    groups = picks.owners * classes + labels
-    order = _order(groups if is_shared else groups * images.rows + rows)
-    index = rows if is_shared else rows * classes + labels
-    table, *rest = _detections(
-        boxes, *(column.apply(Gather(0), order) for column in (index, labels, values)), picks
+    limits = score_threshold, nms_top_k, keep_top_k, background_label
+    nms = GreedyNms(
+        nms_threshold, int(not normalized), *limits, nms_eta, "class" if is_shared else "class and row"
     )
+    rows, labels, values, picks = _select(nms, boxes, by_row, images)
+    index = rows if is_shared else rows * by_row.shape[1] + labels
+    table, *rest = _detections(boxes, index, labels, values, picks)
     if site.op_type == "multiclass_nms":
         return (_marked_if_empty(b, table.value, picks),)
     if site.op_type == "multiclass_nms2":

@@ -176,7 +176,7 @@ def lookahead_convolution(b: Builder, x: Ragged, weight: Value) -> Value:
     )
 
 
-@translates(legacy="sequence_enumerate(X)", ignore="ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE")
+@translates(legacy="sequence_enumerate(X)")
 def sequence_enumerate(b: Builder, x: Ragged, win_size: int, pad_value: int = 0) -> Value:
     sequences = Sequences.of(b, x)
     return sequences.window(

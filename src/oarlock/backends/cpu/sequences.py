@@ -1,0 +1,81 @@
+"""Kernels that walk along each sequence of a ragged batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oarlock.backends.site import Site
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, Var
+from oarlock.compiler.maths import clamp, maximum, minimum
+from oarlock.graph.graph import Node
+
+
+def _get(buffer: Buffer, *index: Operand) -> Expr:
+    return buffer.load(buffer.flat_index(index))
+
+
+def sequence_of_row_kernel(site: Site, node: Node) -> None:
+    offsets, out = site.read(node.inputs[0], name="offsets"), site.write(node.output)
+    with site.range(offsets.shape[0] - 1, name="sequence") as sequence:
+        with site.range(_get(offsets, sequence), _get(offsets, sequence + 1), name="row") as row:
+            site.store(out, out.flat_index([row]), sequence)
+
+
+def viterbi_kernel(site: Site, node: Node) -> None:
+    """Forwards, only the best scores are kept. The way back finds each predecessor again, for one label alone."""
+    emission, transition = (site.read(value, contiguous=True, name="scores") for value in node.inputs[:2])
+    offsets, lengths = (site.read(value, name="rows") for value in node.inputs[2:])
+    path, scores, best = (site.write(value, contiguous=value.rank == 2) for value in node.outputs)
+    labels, lanes = emission.shape[1], site.lanes
+
+    def forwards(start: Expr, end: Expr, stop: Expr) -> None:
+        with (
+            site.range(start, stop, name="row") as row,
+            site.range(labels, step=lanes, name="label") as label,
+        ):
+            count = site.let("count", minimum(labels - label, lanes))
+
+            def vector(buffer: Buffer, line: Operand) -> Expr:
+                return buffer.load(buffer.flat_index((line, label)), lanes, count)
+
+            total = site.variable("total", Const(0, FLOAT32.with_lanes(lanes)))
+            with site.if_(row < end):
+                site.assign(total, vector(transition, 0))
+                with site.if_(row > start):
+                    site.assign(total, -np.inf)
+                    with site.range(labels, name="before") as before:
+                        site.assign(
+                            total,
+                            maximum(total, vector(transition, before + 2) + _get(best, row - 1, before)),
+                        )
+                site.assign(total, total + vector(emission, row))
+            site.store(best, best.flat_index((row, label)), total, count)
+
+    def choose(row: Expr, onwards: Callable[[Expr], Expr]) -> Var:
+        """Label a row, given the score of going on from each label, and return the total."""
+        winner, most = site.variable("winner", 0), site.variable("most", -np.inf)
+        with site.range(labels, name="label") as label:
+            total = site.let("total", _get(best, row, label) + onwards(label))
+            with site.if_(total > most):
+                site.assign(most, total)
+                site.assign(winner, label)
+        site.store(path, path.flat_index([row]), winner)
+        return most
+
+    with site.parallel(lengths.shape[0], name="sequence") as sequence:
+        start, stop = (site.let("edge", _get(offsets, sequence + side)) for side in (0, 1))
+        end = site.let("end", start + clamp(_get(lengths, sequence), 0, stop - start))
+        forwards(start, end, stop)
+        site.store(scores, scores.flat_index([sequence]), 0.0)
+        with site.if_(start < end):
+            site.store(
+                scores, scores.flat_index([sequence]), choose(end - 1, lambda last: _get(transition, 1, last))
+            )
+        with site.range(1, end - start, name="back") as back:
+            following = site.let("following", _get(path, end - back))
+            choose(end - back - 1, lambda label: _get(transition, label + 2, following))
+        with site.range(end, stop, name="row") as row:
+            site.store(path, path.flat_index([row]), 0)
