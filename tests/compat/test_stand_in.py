@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.oracle import Case, dynamic, export, floats, integers, paddle, ragged, weight
+from support.oracle import FORMATS, Case, dynamic, export, floats, integers, paddle, ragged, weight
 from support.tensors import run_python
 
 import oarlock as ol
@@ -69,6 +69,18 @@ def test_a_session_goes_as_it_does_on_paddle(dense):
     assert facts == paddles_facts
     for array, expected in zip(arrays, paddles_arrays, strict=True):
         np.testing.assert_allclose(array, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_declared_sizes_bind_no_more_than_on_paddle(format, tmp_path_factory):
+    inputs = [floats(1, 2, 4, 4), weight(floats(3, 2, 3, 3))]
+    prefix = exported(tmp_path_factory, format, inputs, paddle.nn.functional.conv2d).prefix
+    files = f"{prefix}.{'json' if format == 'pir' else 'pdmodel'}", f"{prefix}.pdiparams"
+    ours, paddles = (api.create_predictor(api.Config(*files)) for api in (inference, paddle.inference))
+    for array in (floats(1, 2, 4, 9), floats(1, 2, 4, 4), floats(2, 2, 4, 5)):
+        np.testing.assert_allclose(predict(ours, array), predict(paddles, array), atol=1e-5)
+    with pytest.raises(ValueError, match=r"shape \[1, 5, 4, 4\]"):
+        predict(ours, floats(1, 5, 4, 4))
 
 
 def test_arrays_belong_to_the_caller(dense):

@@ -4,6 +4,7 @@ import copy
 import enum
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from oarlock.compat.errors import (
     raising,
 )
 from oarlock.core.dtypes import Array, DType, as_dtype, is_float
-from oarlock.core.errors import quoted, suggestion
+from oarlock.core.errors import ShapeError, quoted, suggestion
 from oarlock.core.metadata import LodLike, ShapeLike, as_lod, as_shape
 from oarlock.core.tensor import Tensor, tensor
 
@@ -145,7 +146,21 @@ class Predictor(Partial):
                     f"Input {quoted(spec.name)} is {given.dtype}, but the model expects {spec.dtype}"
                 )
         with raising(InvalidArgumentError):
+            self._admit({name: given.shape for name, given in feeds.items()})
             return self._model.run(feeds)
+
+    def _admit(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Paddle ignores declared sizes, and programs count on it: old OCR models declare a width of 100."""
+        sizes: list[tuple[int, int]] = []
+        for spec in self._model.inputs:
+            if spec.name not in shapes or len(shapes[spec.name]) != len(spec.shape):
+                return
+            sizes += zip(spec.shape, shapes[spec.name], strict=True)
+        if any(declared not in (-1, given) for declared, given in sizes):
+            from oarlock.runtime.model import widened
+
+            with suppress(ShapeError):  # the model's own refusal names the shape that it expects
+                self._model = widened(self._model, shapes)
 
 
 class PredictorPool(Partial):

@@ -39,9 +39,9 @@ class TensorSpec:
 class Model:
     """A loaded model; make one with `load`. Any number of threads may run it at once."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
         self._loader = loader
-        self._engine = loader.engine()
+        self._engine = loader.engine(shapes)
         graph = self._engine.graph
         self._needs_lod = _ports_with_lod_in_use(graph)
         self.inputs: list[TensorSpec] = [_spec(port) for port in graph.inputs]
@@ -138,6 +138,18 @@ def load(
     )
     get_device(options.place)
     return Model(Loader(locate(source, params), options))
+
+
+def widened(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
+    """The same model for inputs of these shapes: each declared size that they break becomes free."""
+    from oarlock.formats.importer import import_graph
+
+    import_graph(model._loader.source, shapes)  # refuses what its ops cannot take, before any compiling
+    freed = {
+        spec.name: [n if n == m else -1 for n, m in zip(spec.shape, shapes[spec.name], strict=True)]
+        for spec in model.inputs
+    }
+    return Model(model._loader, freed)
 
 
 def _thread_count(threads: int | None) -> int:
