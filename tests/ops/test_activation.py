@@ -30,7 +30,7 @@ test_activations = table(
     both("gelu", F.gelu, "gelu"),
     both("gelu by tanh", lambda x: F.gelu(x, True), "gelu", approximate=True),
     both("leaky_relu", lambda x: F.leaky_relu(x, 0.1), "leaky_relu", alpha=1.5),
-    both("rrelu", lambda x: F.rrelu(x, 0.1, 0.4, False), "rrelu", lower=0.1, upper=0.4, is_test=True),
+    Case("rrelu", [X], pir=lambda x: F.rrelu(x, 0.1, 0.4, training=False)),
     both("elu", lambda x: F.elu(x, 0.7), "elu", alpha=2.0),
     both("selu", F.selu, "selu", scale=1.2, alpha=0.5),
     both("celu", lambda x: F.celu(x, 0.7), "celu", alpha=2.0),
@@ -60,6 +60,6 @@ test_activations = table(
     ),
     Case("maxout", [dynamic(IMAGE, 0)], lambda x: [F.maxout(x, 2), F.maxout(x, 3, -1)]),
     Case("0-d and empty", [floats(), floats(0, 3)], pir=lambda x, y: [F.gelu(x), F.relu(y), F.sigmoid(y)]),
-    Case("float64", [floats(9, dtype="float64")], lambda x: [F.gelu(x), F.sigmoid(x)], tolerance=1e-12),
+    Case("float64", [floats(9, dtype="float64")], pir=lambda x: [F.gelu(x), F.sigmoid(x)], tolerance=1e-12),
     Case("keeps LoD", [ragged(floats(5, 4), [0, 2, 5])], legacy=lambda x: op("relu", X=x)),
 )

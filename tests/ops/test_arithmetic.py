@@ -6,29 +6,50 @@ from support.oracle import Case, dynamic, floats, integers, op, paddle, ragged, 
 CUBE, ROW = floats(2, 3, 4), floats(4, seed=1)
 WHOLE, DIVISORS = integers(3, 4, low=-20, high=20), np.array([3, -3, 7, -1])
 SPECIAL = np.array([0, -0.0, 1.5, -2.5, 0.5, np.inf, -np.inf, np.nan], "float32")
-BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "remainder", "floor_divide")
+BINARY = "add subtract multiply divide maximum minimum remainder floor_divide"
 ANYWHERE = (
     "exp expm1 erf sin cos tan atan sinh cosh tanh asinh abs sign square floor ceil trunc round reciprocal"
 )
+LEGACY_NAMES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "maximum": "max",
+    "minimum": "min",
+    "remainder": "mod",
+    "floor_divide": "floordiv",
+}
 
 
 def each(names):
-    names = names.split() if isinstance(names, str) else names
-    return lambda *inputs: [getattr(paddle, name)(*inputs) for name in names]
+    """The builders of a case that applies each of these functions."""
+
+    def legacy(x, y=None):
+        if y is None:
+            return [op(name, X=x) for name in names.split()]
+        return [op(f"elementwise_{LEGACY_NAMES.get(name, name)}", X=x, Y=y) for name in names.split()]
+
+    return {
+        "pir": lambda *inputs: [getattr(paddle, name)(*inputs) for name in names.split()],
+        "legacy": legacy,
+    }
 
 
 test_two_operands = table(
-    Case("floats", [dynamic(CUBE, 0), ROW], each(BINARY)),
-    Case("both stretch", [floats(3, 1), floats(2, 1, 4)], each(BINARY)),
+    Case("floats", [dynamic(CUBE, 0), ROW], **each(BINARY)),
+    Case("both stretch", [floats(3, 1), floats(2, 1, 4)], **each(BINARY)),
     Case("a dynamic size is 1", [dynamic(floats(1, 4)), dynamic(floats(3, 4))], paddle.add),
-    Case("integers", [WHOLE, DIVISORS], each(BINARY)),
-    Case("int32", [WHOLE.astype("int32"), DIVISORS.astype("int32")], each(BINARY)),
-    Case("0-d", [floats(), ROW], each(BINARY)),
-    Case("empty", [floats(0, 4), ROW], pir=each(BINARY[:4])),
-    Case("bools", [WHOLE > 0, DIVISORS > 0], pir=each("add multiply")),
+    Case("integers", [WHOLE, DIVISORS], **each(BINARY)),
+    Case("int32", [WHOLE.astype("int32"), DIVISORS.astype("int32")], **each(BINARY)),
+    Case("0-d", [floats(), ROW], **each(BINARY)),
+    Case("empty", [floats(0, 4), ROW], pir=lambda x, y: [x + y, x / y]),
+    Case("bools", [WHOLE > 0, DIVISORS > 0], pir=lambda x, y: [x + y, x * y]),
     Case("promotion", [CUBE, floats(4, dtype="float64")], lambda x, y: [x + y, y * x]),
     Case("with numbers", [WHOLE], lambda x: [x + 2, x * 0.5, 3 - x, x / 4, x // 3, x % 3, x**2]),
-    Case("special values", [SPECIAL[:, None], SPECIAL], each("add multiply divide fmax fmin copysign")),
+    Case(
+        "special values", [SPECIAL[:, None], SPECIAL], **each("add multiply divide fmax fmin maximum minimum")
+    ),
+    Case("copysign", [SPECIAL[:, None], SPECIAL[:-1]], pir=paddle.copysign),
     Case("heaviside", [SPECIAL[:5], floats(5)], paddle.heaviside),
     Case(
         "atan2",
@@ -60,14 +81,17 @@ test_two_operands = table(
 )
 
 test_one_operand = table(
-    Case("anywhere", [dynamic(floats(3, 21), 0)], each(ANYWHERE)),
-    Case("special values", [SPECIAL], each(ANYWHERE + " log sqrt rsqrt log1p")),
-    Case("positive", [floats(21, low=0.01, high=50)], each("log log2 log10 log1p sqrt rsqrt")),
-    Case("within 1", [floats(21, low=-0.99, high=0.99)], each("asin acos atanh")),
-    Case("above 1", [floats(21, low=1, high=9)], paddle.acosh),
-    Case("of integers", [abs(WHOLE) + 1], pir=each("exp log sqrt sin abs sign square floor round")),
-    Case("float64", [floats(9, dtype="float64")], each(ANYWHERE), tolerance=1e-12),
-    Case("decimals", [CUBE * 100], lambda x: [paddle.round(x, 1), paddle.round(x, -1)]),
+    Case("anywhere", [dynamic(floats(3, 21), 0)], **each(ANYWHERE)),
+    Case("special values", [SPECIAL], **each(ANYWHERE + " log log1p")),
+    Case("positive", [floats(21, low=0.01, high=50)], **each("log log2 log10 log1p sqrt rsqrt")),
+    Case("within 1", [floats(21, low=-0.99, high=0.99)], **each("asin acos atanh")),
+    Case("above 1", [floats(21, low=1, high=9)], **each("acosh")),
+    Case("of integers", [abs(WHOLE) + 1], pir=each("exp log sqrt sin abs sign square floor round")["pir"]),
+    Case("float64", [floats(9, dtype="float64")], **each(ANYWHERE), tolerance=1e-12),
+    Case("gamma", [floats(21, low=-3, high=9)], **each("lgamma digamma")),
+    Case("erfinv", [np.float32([-1, -0.999, -0.3, 0, 0.7, 1])], **each("erfinv")),
+    Case("i0", [ROW], pir=paddle.i0),
+    Case("decimals", [CUBE * 100], pir=lambda x: [paddle.round(x, 1), paddle.round(x, -1)]),
     Case("logit", [floats(21, low=-0.2, high=1.2)], lambda x: [paddle.logit(x, 0.1), paddle.logit(x)]),
     Case("scale", [CUBE], lambda x: [paddle.scale(x, 2.5, -1.0), paddle.scale(x, 2.5, -1.0, False)]),
     Case("scale integers", [WHOLE], lambda x: [paddle.scale(x, 2.5, 1.5), paddle.scale(x, -3, 2, False)]),

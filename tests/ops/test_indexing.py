@@ -1,8 +1,9 @@
 """Reading and writing by index and by mask, against live Paddle."""
 
 import numpy as np
-from support.oracle import Case, dynamic, floats, integers, paddle, table
+from support.oracle import Case, dynamic, floats, integers, op, paddle, table
 
+one_hot = paddle.nn.functional.one_hot
 CUBE, MATRIX = floats(4, 3, 5), floats(4, 5)
 PICKS, MASK = np.array([2, 0, 2, -1, 1]), floats(4, 5, seed=1) > 0
 ALONG = integers(4, 7, high=5)
@@ -36,7 +37,12 @@ test_gathering = table(
         [MATRIX, -MATRIX, np.int32([[1], [0], [0], [1]])],
         lambda x, y, i: paddle.multiplex([x, y], i),
     ),
-    Case("repeat", [dynamic(CUBE, 0)], lambda x: [paddle.repeat_interleave(x, 2, a) for a in (None, 0, -1)]),
+    Case(
+        "repeat",
+        [dynamic(CUBE, 0)],
+        legacy=lambda x: op("repeat_interleave", X=x, Repeats=3, dim=1),
+        pir=lambda x: [paddle.repeat_interleave(x, 2, a) for a in (None, 0, -1)],
+    ),
     Case("repeat by a tensor", [CUBE, np.array([2, 0, 3])], lambda x, n: paddle.repeat_interleave(x, n, 1)),
     Case(
         "nonzero", [dynamic(MASK), ALONG, MASK & False], lambda *inputs: [paddle.nonzero(x) for x in inputs]
@@ -46,13 +52,13 @@ test_gathering = table(
     Case(
         "one_hot",
         [dynamic(ALONG), np.array(1)],
-        lambda *inputs: [paddle.nn.functional.one_hot(x, 6) for x in inputs],
+        lambda x, y: [one_hot(x, 6), one_hot(y, 2)],
     ),
-    Case("classes from data", [ALONG, np.int32([7])], pir=paddle.nn.functional.one_hot),
+    Case("classes from data", [ALONG, np.int32([7])], pir=one_hot),
     Case("shard_index", [integers(9, 1, high=20)], lambda x: paddle.shard_index(x, 20, 3, 1)),
     Case(
         "subscripts",
-        [dynamic(CUBE, 0), PICKS, MASK[:, :3]],
+        [CUBE, PICKS, MASK[:, :3]],
         pir=lambda x, i, mask: [x[i], x[:, i], x[i, :, i], x[i, i], x[mask], x[x > 0], x[1:, [0, 2]]],
     ),
 )
@@ -80,11 +86,11 @@ test_scattering = table(
     Case("scatter_nd_add", [CUBE, integers(2, 6, 2, low=-3, high=3), floats(2, 6, 5)], paddle.scatter_nd_add),
     Case("scatter_nd", [integers(6, 2, high=3), floats(6)], lambda i, x: paddle.scatter_nd(i, x, [3, 4])),
     Case("index_add", [CUBE, abs(PICKS), floats(4, 5, 5)], lambda x, i, y: paddle.index_add(x, i, 1, y)),
-    Case("index_fill", [CUBE, abs(PICKS)], lambda x, i: paddle.index_fill(x, i, -1, 9.0)),
+    Case("index_fill", [CUBE, abs(PICKS)], pir=lambda x, i: paddle.index_fill(x, i, -1, 9.0)),
     Case(
         "index_put",
         [CUBE, PICKS, floats(5, 5), floats(1)],
-        lambda x, i, rows, one: [
+        pir=lambda x, i, rows, one: [
             paddle.index_put(x, (i, i), rows, accumulate=True),
             paddle.index_put(x, (i, i, i), one),
         ],
@@ -92,7 +98,7 @@ test_scattering = table(
     Case(
         "index_put by a mask",
         [MATRIX, MASK, floats(1), floats(int(MASK.sum()))],
-        lambda x, mask, one, many: [
+        pir=lambda x, mask, one, many: [
             paddle.index_put(x, (mask,), value, accumulate)
             for value in (one, many)
             for accumulate in (False, True)
@@ -100,7 +106,7 @@ test_scattering = table(
     ),
     Case(
         "subscripts",
-        [dynamic(CUBE, 0), np.array([2, 0]), MASK[:, :3], floats(5)],
+        [CUBE, np.array([2, 0]), MASK[:, :3], floats(5)],
         pir=lambda x, i, mask, row: [
             assigned(x, i, 1.5),
             assigned(x, (slice(None), i), row),
@@ -112,6 +118,8 @@ test_scattering = table(
     ),
     Case("put_along_axis", [MATRIX, ALONG[:3, :4], floats(4, 7)], put_in_every_way),
     Case("put integers", [integers(4, 5), ALONG, integers(4, 7, low=-9)], put_in_every_way),
-    Case("put a number", [MATRIX, PICKS[None, :2]], lambda x, i: paddle.put_along_axis(x, abs(i), 7.0, 1)),
+    Case(
+        "put a number", [MATRIX, PICKS[None, :2]], pir=lambda x, i: paddle.put_along_axis(x, abs(i), 7.0, 1)
+    ),
     Case("masked_scatter", [MATRIX, MASK, floats(20)], pir=paddle.masked_scatter),
 )

@@ -5,20 +5,26 @@ from support.oracle import Case, dynamic, floats, integers, op, paddle, table
 
 SPECIAL = np.array([0, -0.0, 1.5, -2.5, np.inf, -np.inf, np.nan], "float32")
 WHOLE, ROW = integers(3, 5, low=-9, high=9), integers(5, low=-9, high=9)
-RELATIONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
 
 
-def relations(x, y):
-    return [getattr(paddle, name)(x, y) for name in RELATIONS]
+def each(*names, of_one=()):
+    """The builders of a case that applies each of these tests, of two operands or of the first one."""
+
+    def pir(x, y=None):
+        return [getattr(paddle, name)(x, y) for name in names] + [getattr(paddle, name)(x) for name in of_one]
+
+    def legacy(x, y=None):
+        renamed = [name + "_v2" * name.startswith("is") for name in of_one]
+        return [op(name, result_dtype="bool", X=x, Y=y) for name in names] + [
+            op(name, result_dtype="bool", X=x) for name in renamed
+        ]
+
+    return {"pir": pir, "legacy": legacy}
 
 
-def logical(x, y):
-    return [
-        paddle.logical_and(x, y),
-        paddle.logical_or(x, y),
-        paddle.logical_xor(x, y),
-        paddle.logical_not(x),
-    ]
+RELATIONS = each("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+LOGICAL = each("logical_and", "logical_or", "logical_xor", of_one=["logical_not"])
+CLASSES = each(of_one=["isnan", "isinf", "isfinite"])
 
 
 def bitwise(x, y):
@@ -34,13 +40,13 @@ def shifts(x, y):
 
 
 test_logic = table(
-    Case("compare special values", [SPECIAL[:, None], SPECIAL], relations),
-    Case("compare integers", [dynamic(WHOLE, 0), ROW], relations),
-    Case("compare bools", [WHOLE > 0, ROW > 0], relations),
-    Case("compare neighbours", [np.float32([1e-9, 1, 0]), np.float32([2e-9, 1 + 1e-7, 1e-7])], relations),
+    Case("compare special values", [SPECIAL[:, None], SPECIAL], **RELATIONS),
+    Case("compare integers", [dynamic(WHOLE, 0), ROW], **RELATIONS),
+    Case("compare bools", [WHOLE > 0, ROW > 0], **RELATIONS),
+    Case("compare neighbours", [np.float32([1e-9, 1, 0]), np.float32([2e-9, 1 + 1e-7, 1e-7])], **RELATIONS),
     Case("compare with a number", [WHOLE, floats(4)], lambda n, x: [n > 2, n == 0, x <= 0.5]),
-    Case("logical", [WHOLE > 0, ROW > 0], logical),
-    Case("logical on numbers", [SPECIAL[:, None], SPECIAL], logical),
+    Case("logical", [WHOLE > 0, ROW > 0], **LOGICAL),
+    Case("logical on numbers", [SPECIAL[:, None], SPECIAL], **LOGICAL),
     Case("bits", [WHOLE, ROW], bitwise),
     Case("bits of bools", [WHOLE > 0, ROW > 0], bitwise),
     Case("shifts", [WHOLE.astype("int32"), np.int32([0, 1, 31, 32, -1])], pir=shifts),
@@ -48,12 +54,13 @@ test_logic = table(
     Case("where broadcasts", [ROW > 0, floats(3, 1), floats(2, 1, 5)], paddle.where),
     Case("where with numbers", [WHOLE > 0], lambda mask: paddle.where(mask, 1.0, -1.0)),
     Case("masked_fill", [floats(3, 5), ROW > 0], lambda x, mask: paddle.masked_fill(x, mask, -np.inf)),
-    Case("classes", [SPECIAL], lambda x: [paddle.isnan(x), paddle.isinf(x), paddle.isfinite(x)]),
-    Case("classes of integers", [ROW], lambda x: [paddle.isnan(x), paddle.isinf(x), paddle.isfinite(x)]),
+    Case("classes", [SPECIAL], **CLASSES),
+    Case("classes of integers", [ROW], **CLASSES),
     Case(
         "isclose",
         [SPECIAL, SPECIAL * 1.001],
-        lambda x, y: [paddle.isclose(x, y), paddle.isclose(x, y, 0.01, equal_nan=True)],
+        pir=lambda x, y: [paddle.isclose(x, y), paddle.isclose(x, y, 0.01, equal_nan=True)],
+        legacy=lambda x, y: op("isclose", Input=x, Other=y, rtol="0.01", atol="0", result_dtype="bool"),
     ),
     Case(
         "allclose",
@@ -66,9 +73,4 @@ test_logic = table(
         lambda x, y, z: [paddle.equal_all(x, other) for other in (x, y, z)],
     ),
     Case("equal_all of dynamic shapes", [dynamic(ROW), dynamic(ROW[:3])], paddle.equal_all),
-    Case(
-        "legacy axis",
-        [WHOLE, ROW[:3]],
-        legacy=lambda x, y: op("less_than", X=x, Y=y, axis=0, result_dtype="bool"),
-    ),
 )

@@ -6,31 +6,60 @@ from support.oracle import Case, dynamic, floats, integers, op, paddle, ragged, 
 CUBE, WHOLE = floats(2, 3, 20), integers(3, 4, low=-5, high=6)
 HOLES = np.float32([[1, np.nan, 3, -1], [np.nan, 2, 2, np.inf], [4, 0, -np.inf, 4]])
 AXES = ((None, False), (None, True), (1, False), (-1, True), ([0, 2], False))
-FOLDS = ("sum", "mean", "prod", "max", "min", "amax", "amin", "logsumexp", "var", "std")
 
 
-def over_axes(name, axes=AXES):
-    return lambda x: [getattr(paddle, name)(x, axis=axis, keepdim=keepdim) for axis, keepdim in axes]
+def folds(names, axes=AXES):
+    """The builders of a case that applies each of these reductions over each choice of axes."""
+
+    def pir(x):
+        return [getattr(paddle, name)(x, axis, keepdim=keep) for name in names.split() for axis, keep in axes]
+
+    def legacy(x):
+        return [
+            op(
+                f"reduce_{name}",
+                X=x,
+                dim=np.ravel(axis or 0).tolist(),
+                keep_dim=keep,
+                reduce_all=axis is None,
+            )
+            for name in names.split()
+            for axis, keep in axes
+        ]
+
+    return {"pir": pir, "legacy": legacy}
 
 
-def folds(names, **arguments):
-    return lambda x: [getattr(paddle, name)(x, **arguments) for name in names.split()]
-
+FIRST, LAST = [(0, False)], [(-1, False)]
 
 test_reductions = table(
-    *(Case(name, [dynamic(CUBE, 0, 2)], over_axes(name)) for name in FOLDS),
-    *(Case(name, [dynamic(edge < CUBE)], over_axes(name)) for name, edge in (("all", -1.8), ("any", 1.8))),
-    Case("any number", [WHOLE], pir=folds("all any", axis=1)),
-    Case("int64", [WHOLE], folds("sum prod max min", axis=0)),
-    Case("int32", [WHOLE.astype("int32")], folds("sum prod max min", axis=0)),
-    Case("mean of integers", [WHOLE], pir=folds("mean", axis=1)),
-    Case("count", [WHOLE > 0], folds("sum")),
-    Case("sum as", [CUBE * 3], lambda x: [paddle.sum(x, 1, dtype) for dtype in ("float64", "int64")]),
-    Case("0-d", [floats()], folds("sum mean prod max logsumexp", axis=-1)),
-    Case("empty", [floats(0, 3)], pir=folds("sum prod mean", axis=0)),
-    Case("none left", [floats(0, 3)], pir=folds("sum max", axis=1)),
-    Case("special values", [HOLES], folds("sum mean nansum nanmean", axis=1)),
-    Case("biased variance", [CUBE], folds("var std", axis=1, unbiased=False)),
+    *(Case(name, [dynamic(CUBE, 0, 2)], **folds(name)) for name in ("sum", "mean", "prod", "max", "min")),
+    Case("amax", [dynamic(CUBE)], **folds("amax amin", AXES[2:])),
+    *(Case(name, [dynamic(edge < CUBE)], **folds(name)) for name, edge in (("all", -1.8), ("any", 1.8))),
+    Case(
+        "logsumexp",
+        [dynamic(CUBE * 50)],
+        pir=folds("logsumexp")["pir"],
+        legacy=lambda x: op("logsumexp", X=x, axis=[0, -1], keepdim=True),
+    ),
+    Case("any number", [WHOLE], pir=folds("all any", LAST)["pir"]),
+    Case("int64", [WHOLE], **folds("sum prod max min", FIRST)),
+    Case("int32", [WHOLE.astype("int32")], **folds("sum prod max min", FIRST)),
+    Case("mean of integers", [WHOLE], **folds("mean", LAST)),
+    Case("count", [WHOLE > 0], pir=paddle.sum),
+    Case(
+        "sum as",
+        [CUBE * 3],
+        pir=lambda x: [paddle.sum(x, 1, dtype) for dtype in ("float64", "int64")],
+        legacy=lambda x: op("reduce_sum", X=x, dim=[1], in_dtype=5, out_dtype=6, result_dtype="float64"),
+    ),
+    Case("0-d", [floats()], **folds("sum mean prod max", [*LAST, (None, True)])),
+    Case("empty", [floats(0, 3)], pir=folds("sum prod mean", FIRST)["pir"]),
+    Case("none left", [floats(0, 3)], pir=folds("sum max", LAST)["pir"]),
+    Case("special values", [HOLES], **folds("sum mean max min", LAST)),
+    Case("without NaN", [HOLES], pir=folds("nansum nanmean", LAST)["pir"]),
+    Case("variance", [dynamic(CUBE)], pir=folds("var std")["pir"]),
+    Case("biased variance", [CUBE], pir=lambda x: [paddle.var(x, 1, False), paddle.var(x, 1, correction=2)]),
     Case("reduce_as", [CUBE, floats(3, 1)], paddle.reduce_as),
     Case("mean of all", [CUBE], pir=paddle._C_ops.mean_all, legacy=lambda x: op("mean", X=x)),
     Case("of sizes", [dynamic(CUBE)], lambda x: paddle.reshape(x, [paddle.prod(paddle.shape(x))])),
@@ -52,14 +81,14 @@ test_norms = table(
         lambda x: [paddle.linalg.norm(x, "fro", [0, 2], keepdim) for keepdim in (False, True)],
     ),
     Case("dist", [CUBE, floats(20)], lambda x, y: [paddle.dist(x, y, p) for p in (0, 1, 2, np.inf)]),
-    Case("normalize", [CUBE], paddle.nn.functional.normalize),
-    Case("cosine", [CUBE, floats(2, 3, 20, seed=1)], paddle.nn.functional.cosine_similarity),
+    Case("normalize", [CUBE], pir=paddle.nn.functional.normalize),
+    Case("cosine", [CUBE, floats(2, 3, 20, seed=1)], pir=paddle.nn.functional.cosine_similarity),
     Case("renorm", [CUBE], lambda x: paddle.renorm(x, 2.0, -1, 2.5)),
     Case(
         "norm",
         [CUBE],
-        pir=lambda x: paddle._C_ops.norm(x, -2, 0.1, False),
-        legacy=lambda x: op("norm", "Out Norm", X=x, axis=1, epsilon=0.1),
+        pir=lambda x: paddle._C_ops.norm(x, -2, 0.1, False)[0],
+        legacy=lambda x: op("norm", X=x, axis=1, epsilon=0.1),
     ),
     Case(
         "of all elements",

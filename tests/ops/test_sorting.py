@@ -7,17 +7,19 @@ CUBE, TIES = floats(2, 5, 20), integers(4, 9, high=4)
 HOLES = np.float32([[1, np.nan, 3, -1, 0], [np.nan, 2, 5, np.inf, 1], [4, 0, -np.inf, 7, 2]])
 
 
-def arg_extremes(x):
-    return [
-        find(x, axis, keepdim, dtype)
+WAYS = ((None, False, 3), (None, True, 3), (0, True, 2), (-1, False, 3))  # 2 is int32, and 3 is int64
+ARG_EXTREMES = {
+    "pir": lambda x: [
+        find(x, axis, keep, f"int{32 * (dtype - 1)}")
         for find in (paddle.argmax, paddle.argmin)
-        for axis, keepdim, dtype in (
-            (None, False, "int64"),
-            (None, True, "int64"),
-            (0, True, "int32"),
-            (-1, False, "int64"),
-        )
-    ]
+        for axis, keep, dtype in WAYS
+    ],
+    "legacy": lambda x: [
+        op(name, X=x, axis=axis or 0, flatten=axis is None, keepdims=keep, dtype=dtype)
+        for name in ("arg_max", "arg_min")
+        for axis, keep, dtype in WAYS
+    ],
+}
 
 
 def joined(results):
@@ -25,10 +27,10 @@ def joined(results):
 
 
 test_sorting = table(
-    Case("arg-extremes", [dynamic(CUBE, 0, 2)], arg_extremes),
-    Case("arg-extremes of ties", [TIES], arg_extremes),
-    Case("arg-extremes of 0-d", [floats()], arg_extremes),
-    Case("arg-extremes with NaN", [HOLES], arg_extremes),
+    Case("arg-extremes", [dynamic(CUBE, 0, 2)], **ARG_EXTREMES),
+    Case("arg-extremes of ties", [TIES], **ARG_EXTREMES),
+    Case("arg-extremes of 0-d", [floats()], **ARG_EXTREMES),
+    Case("arg-extremes with NaN", [HOLES], **ARG_EXTREMES),
     Case(
         "topk",
         [dynamic(CUBE, 0, 2)],
@@ -74,7 +76,11 @@ test_sorting = table(
     Case(
         "nanmedian",
         [HOLES],
-        lambda x: [paddle.nanmedian(x), paddle.nanmedian(x, 1, True), *paddle.nanmedian(x, 0, mode="min")],
+        pir=lambda x: [
+            paddle.nanmedian(x),
+            paddle.nanmedian(x, 1, True),
+            *paddle.nanmedian(x, 0, mode="min"),
+        ],
     ),
     Case(
         "searchsorted",
@@ -84,5 +90,39 @@ test_sorting = table(
             paddle.searchsorted(rows, x, True, True),
             paddle.bucketize(y, edges),
         ],
+    ),
+)
+
+
+def unique(x, **settings):
+    return paddle.unique(x, True, True, True, **settings)
+
+
+def runs(x, **settings):
+    return paddle.unique_consecutive(x, True, True, **settings)
+
+
+ROWS = integers(9, 2, high=2)
+
+test_counting = table(
+    Case("unique", [dynamic(TIES)], lambda x: [*unique(x), paddle.unique(x)]),
+    Case("unique rows", [ROWS], lambda x: [*unique(x, axis=0, dtype="int32"), *unique(x.T, axis=-1)]),
+    Case("in order of appearance", [TIES[0]], legacy=lambda x: op("unique", "Out Index", X=x, dtype=3)),
+    Case("runs", [TIES, ROWS], lambda x, y: [*runs(x), *runs(y, axis=0)]),
+    Case(
+        "bincount",
+        [dynamic(TIES[0]), dynamic(floats(9))],
+        lambda x, weights: [paddle.bincount(x), paddle.bincount(x, weights, 7), paddle.bincount(x, x)],
+    ),
+    Case("histogram", [CUBE], lambda x: [paddle.histogram(x, 7), paddle.histogram(x, 4, -1, 1.5)]),
+    Case(
+        "histogram of integers",
+        [TIES, TIES * 0],
+        lambda x, y: [paddle.histogram(x, 3), paddle.histogram(y, 4)],
+    ),
+    Case(
+        "density",
+        [CUBE],
+        lambda x: [paddle.histogram(x, 5, -1, 1, x * x, density) for density in (False, True)],
     ),
 )

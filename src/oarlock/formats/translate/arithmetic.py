@@ -88,7 +88,7 @@ def divide(b: Builder, site: Site, x: Value, y: Value, axis: int = -1) -> Value:
     left, right = operands(b, x, y, axis)
     declared = declared_dtype(site)
     if is_integer(left.dtype) and declared is not None and is_integer(declared):
-        return _quotient_towards_zero(left, right).value
+        return quotient_towards_zero(left, right).value
     return (floating(left) / floating(right)).value
 
 
@@ -99,10 +99,10 @@ def declared_dtype(site: Site) -> DType | None:
 
 @translates("trunc_divide(x, y)", "trunc_divide(x, y) -> out")
 def trunc_divide(b: Builder, x: Value, y: Value) -> Value:
-    return _quotient_towards_zero(*operands(b, x, y)).value
+    return quotient_towards_zero(*operands(b, x, y)).value
 
 
-def _quotient_towards_zero(x: Term, y: Term) -> Term:
+def quotient_towards_zero(x: Term, y: Term) -> Term:
     if not is_integer(x.dtype):
         return (x / y).function("trunc")
     floor = x.apply(FloorDivide(), y)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Literal
 
-from oarlock.core.symbolic import Dim
+import numpy as np
+
+from oarlock.core.symbolic import Dim, maximum
 from oarlock.formats.table import translates
 from oarlock.formats.translate.diagonals import eye, triangle
 from oarlock.formats.translate.spectral import conjugate
@@ -161,3 +163,30 @@ def svd(b: Builder, x: Value, full_matrices: bool = False) -> tuple[Value, ...]:
 @translates("svdvals(x)", "svdvals(x) -> s")
 def singular_values(b: Builder, x: Value) -> Value:
     return svd(b, x)[1]
+
+
+@translates("matrix_rank(x)", "matrix_rank(X, tol=TolTensor)")
+@translates("matrix_rank_tol(x, tol)")
+@translates(
+    "matrix_rank_atol_rtol(x, tol, rtol)",
+    "matrix_rank_atol_rtol(x, tol=atol, rtol) -> out",
+    defaults={"use_default_tol": False},
+)
+def matrix_rank(
+    b: Builder,
+    x: Value,
+    rtol: Value | None,
+    tol: Value | float = 0.0,
+    use_default_tol: bool = True,
+    hermitian: bool = False,
+) -> Value:
+    """How many singular values lie above the tolerance. Each matrix may have its own."""
+    sizes, last = abs(Term(b, eigh(b, x)[0] if hermitian else singular_values(b, x))), x.rank - 2
+    largest, given = sizes.reduce("max", [last]), sizes.like(tol).astype(sizes.dtype)
+    limit = given.reshape(*given.shape, 1)
+    if use_default_tol:
+        limit = largest * maximum(*x.shape[-2:]) * float(np.finfo(sizes.dtype).eps)
+    elif rtol is not None:
+        limit = limit.at_least(largest * Term(b, rtol).astype(sizes.dtype).reshape(*rtol.shape, 1))
+    counts = (sizes > limit).astype(np.int64)
+    return counts.reduce("sum", [counts.rank - 1]).without([counts.rank - 1]).value

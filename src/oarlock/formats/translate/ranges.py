@@ -9,7 +9,7 @@ from oarlock.formats.arguments import Site, read_sizes
 from oarlock.formats.table import translates
 from oarlock.formats.translate.terms import Term, widened
 from oarlock.graph.graph import Value
-from oarlock.graph.guards import require
+from oarlock.graph.guards import require, require_at_least
 from oarlock.graph.types import DType
 from oarlock.ops.arithmetic import Cast, Power
 from oarlock.ops.builder import Builder
@@ -41,8 +41,10 @@ def _count(start: Term, end: Term, step: Term, includes_end: bool) -> Dim:
             return maximum(ceil_div(distance + int(includes_end), abs(stride)), 0)
     steps = (end.astype(np.float64) - start.astype(np.float64)) / step.astype(np.float64)
     count = steps.function("floor") + 1 if includes_end else steps.function("ceil")
-    count = count.at_least(0).where(abs(count) < 2.0**62, -1)  # a step of 0 is an error too
-    return b.read_dims(count.astype(np.int64).value)[0]
+    count = count.at_least(0).where(abs(count) < 2.0**62, -1)
+    (size,) = b.read_dims(count.astype(np.int64).value)
+    require_at_least(size, 0, "the number of steps (-1 if they never end)")
+    return size
 
 
 @translates("arange|range_v2(start, end, step)", "range|range_v2(Start, End, Step)")
