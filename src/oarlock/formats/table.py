@@ -96,7 +96,7 @@ class Translation:
         self, b: Builder, inputs: Mapping[Slot, Operands], attrs: Mapping[str, Any], site: Site
     ) -> dict[Slot, list[Ragged]]:
         """Build the op. Slots that are missing from the result have no value at inference."""
-        self.refuse_unknown(inputs, attrs)
+        self._refuse_unknown(inputs, attrs)
         arguments = {
             p.name: site if p.converter.is_site else p.take(b, inputs, attrs) for p in self._parameters
         }
@@ -112,7 +112,14 @@ class Translation:
             if result is not None
         }
 
-    def refuse_unknown(self, inputs: Mapping[Slot, Any], attrs: Mapping[str, Any]) -> None:
+    def check(self, inputs: Mapping[Slot, Any], attrs: Mapping[str, Any]) -> None:
+        """Refuse what `apply` would refuse for any operands in these slots."""
+        self._refuse_unknown(inputs, attrs)
+        for p in self._parameters:
+            if not p.converter.is_site and not any(map(inputs.get, (*p.slots, *p.attributes))):
+                p.take(Builder(), {}, attrs)
+
+    def _refuse_unknown(self, inputs: Mapping[Slot, Any], attrs: Mapping[str, Any]) -> None:
         for slot, operands in inputs.items():
             # A legacy attribute that is given as a tensor arrives as a slot of its name.
             if operands and slot not in self.input_slots and slot not in self.attributes:

@@ -118,7 +118,7 @@ class _TranslatedOperator(Operator):
         if translation.vocabulary == "legacy":
             self._attrs = DEFAULT_ATTRIBUTES.get(self.type, {}) | self._attrs
         self._operands = self._input_slots()
-        translation.refuse_unknown(self._operands, self._attrs)
+        translation.check(self._operands, self._attrs)
         self._results = self._output_slots()
 
     def _input_slots(self) -> dict[Slot, list[str]]:
