@@ -170,7 +170,7 @@ class TakeAlongAxis(Formula):
         return x.with_shape(index.shape)
 
     def reference(self, x: Array, index: Array) -> Array:
-        where = list(np.indices(index.shape, sparse=True))
+        where: list[Array] = list(np.indices(index.shape, sparse=True))
         where[self.axis] = valid_indices(index, x.shape[self.axis], self.wraps)
         return x[tuple(where)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -13,7 +14,7 @@ from oarlock.compiler.expr import Expr, Operand, select
 from oarlock.core.dtypes import is_float
 from oarlock.core.symbolic import bounds, product
 from oarlock.graph.guards import require, require_at_least
-from oarlock.graph.op import op
+from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, TensorType
 from oarlock.ops.base import Formula
 from oarlock.ops.movement import replaced
@@ -28,14 +29,13 @@ _FOLDS: dict[str, Callable[[Operand, te.Axes], Expr]] = {
     "max": te.max,
     "min": te.min,
 }
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
     "logsumexp": np.logaddexp,
 }
-_LONGEST_NATIVE_SCAN = 64  # as a formula, a scan takes quadratic time
 
 
 def require_axis(x: TensorType, axis: int) -> None:
@@ -62,13 +62,13 @@ class Reduce(Formula):
 
     def reference(self, x: Array) -> Array:
         if self.kind in ("max", "min"):
-            extreme = _UFUNCS[self.kind].reduce(x, self.axes, keepdims=True, initial=self._of_nothing(x))
+            extreme = UFUNCS[self.kind].reduce(x, self.axes, keepdims=True, initial=self._of_nothing(x))
             return np.asarray(extreme)
         # NumPy adds along an outer axis one by one, which in float32 drifts.
         wide = np.float64 if is_float(x.dtype) else x.dtype
         total = (np.prod if self.kind == "prod" else np.sum)(x, self.axes, wide, keepdims=True)
         if self.kind == "mean":
-            total = total / product(x.shape[axis] for axis in self.axes)
+            total = total / math.prod(x.shape[axis] for axis in self.axes)
         return np.asarray(total, x.dtype)
 
     def _of_nothing(self, x: Array) -> float:
@@ -90,7 +90,7 @@ class Reduce(Formula):
 
     def fold_dims(self, x: Array) -> Array | None:
         if self.kind in ("sum", "prod"):
-            return np.asarray(_UFUNCS[self.kind].reduce(x, self.axes, keepdims=True), object)
+            return np.asarray(UFUNCS[self.kind].reduce(x, self.axes, keepdims=True), object)
         return None
 
 
@@ -135,7 +135,7 @@ class ArgExtreme(Formula):
 
 
 @op("scan")
-class Scan(Formula):
+class Scan(Op):
     """Each element folded with those before it along the axis."""
 
     kind: ScanKind
@@ -149,14 +149,4 @@ class Scan(Formula):
 
     def reference(self, x: Array) -> Array:
         wide = np.float32 if is_float(x.dtype) and x.dtype.itemsize < 4 else x.dtype
-        return np.asarray(_UFUNCS[self.kind].accumulate(x, self.axis, wide), x.dtype)
-
-    def compute(self, x: te.Tensor) -> te.Tensor | None:
-        if self.kind not in _FOLDS or bounds(x.shape[self.axis])[1] > _LONGEST_NATIVE_SCAN:
-            return None
-
-        def element(*indices: Expr) -> Expr:
-            k = te.reduce_axis(indices[self.axis] + 1)
-            return _FOLDS[self.kind](x[at(indices, self.axis, k)], k)
-
-        return te.compute(x.shape, element, f"running_{self.kind}", x.dtype)
+        return np.asarray(UFUNCS[self.kind].accumulate(x, self.axis, wide), x.dtype)

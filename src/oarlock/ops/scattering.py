@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-import numpy as np
-
 from oarlock.graph.guards import require, require_equal
 from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, TensorType
 from oarlock.ops.base import same_dtype
 from oarlock.ops.indexing import require_indices, valid_indices
+from oarlock.ops.reduction import UFUNCS
 
-ScatterKind = Literal["assign", "add", "multiply", "maximum", "minimum"]
+ScatterKind = Literal["assign", "sum", "prod", "max", "min"]
 
 
 @op("scatter")
@@ -34,5 +33,5 @@ class Scatter(Op):
         if self.kind == "assign":
             out[rows] = updates
         else:
-            getattr(np, self.kind).at(out, rows, updates)
+            UFUNCS[self.kind].at(out, rows, updates)
         return out

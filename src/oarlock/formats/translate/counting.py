@@ -54,7 +54,7 @@ def unique_consecutive(
 
 def _tally(bins: Term, count: Dim, weights: Term) -> Term:
     places = bins.flat().apply(Position(count, wraps=False))
-    return weights.like(0).expand(count).apply(Scatter("add"), places, weights.expand(*bins.shape).flat())
+    return weights.like(0).expand(count).apply(Scatter("sum"), places, weights.expand(*bins.shape).flat())
 
 
 @translates("bincount(x, weights, minlength)", "bincount(X, Weights)")

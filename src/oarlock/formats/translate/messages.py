@@ -25,10 +25,10 @@ def _pooled(rows: Term, groups: Value, count: Dim, pooling: Pooling) -> Value:
     pooled = rows.like(0).expand(count, *rows.shape[1:])
     if pooling in ("MAX", "MIN"):
         seeded = pooled.apply(Scatter("assign"), places, rows)
-        return seeded.apply(Scatter("maximum" if pooling == "MAX" else "minimum"), places, rows).value
-    pooled = pooled.apply(Scatter("add"), places, rows)
+        return seeded.apply(Scatter("max" if pooling == "MAX" else "min"), places, rows).value
+    pooled = pooled.apply(Scatter("sum"), places, rows)
     if pooling == "MEAN":
-        sizes = rows.like(0).expand(count).apply(Scatter("add"), places, rows.like(1).expand(*places.shape))
+        sizes = rows.like(0).expand(count).apply(Scatter("sum"), places, rows.like(1).expand(*places.shape))
         sizes = sizes.at_least(1).along(0, rows.rank)
         pooled = quotient_towards_zero(pooled, sizes) if is_integer(rows.dtype) else pooled / sizes
     return pooled.value

@@ -32,7 +32,7 @@ def scan(
     term = term.flipped(axis) if reverse else term
     if exclusive:
         widths = tuple((1, -1) if each == axis else (0, 0) for each in range(term.rank))
-        of_nothing = float(ml_dtypes.finfo(x.dtype).min) if kind == "logsumexp" else int(kind == "prod")
+        of_nothing = _lowest(x.dtype) if kind == "logsumexp" else int(kind == "prod")
         term = term.apply(Pad(widths, value=of_nothing))
     if kind == "sum" and is_integer(x.dtype) and _repeats_one_number(term.value):
         # Transformers number their positions by summing ones.
@@ -41,6 +41,10 @@ def scan(
         term = term.apply(Scan(kind, axis))
     term = term.flipped(axis) if reverse else term
     return term.value if flatten else b.reshape(term.value, x.shape)
+
+
+def _lowest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).min)  # type: ignore[no-untyped-call]
 
 
 def _repeats_one_number(x: Value) -> bool:

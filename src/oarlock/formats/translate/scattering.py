@@ -23,12 +23,12 @@ from oarlock.ops.selection import Nonzero
 
 _KINDS: dict[str, ScatterKind] = {
     "assign": "assign",
-    "add": "add",
-    "mean": "add",
-    "mul": "multiply",
-    "multiply": "multiply",
-    "amax": "maximum",
-    "amin": "minimum",
+    "add": "sum",
+    "mean": "sum",
+    "mul": "prod",
+    "multiply": "prod",
+    "amax": "max",
+    "amin": "min",
 }
 
 
@@ -57,19 +57,19 @@ def scatter(b: Builder, x: Value, index: Value, updates: Value, overwrite: bool 
         source = source.narrow(0, 0, rows.shape[0])
     if not overwrite:
         target = _scattered(target, [rows], rows.shape, target.like(0), "assign")
-    return _scattered(target, [rows], rows.shape, source, "assign" if overwrite else "add").value
+    return _scattered(target, [rows], rows.shape, source, "assign" if overwrite else "sum").value
 
 
 @translates("scatter_nd_add(x, index, updates)", "scatter_nd_add(X, Index, Updates)")
 def scatter_nd_add(b: Builder, x: Value, index: Value, updates: Value) -> Value:
-    return _scattered(Term(b, x), _columns(Term(b, index)), index.shape[:-1], Term(b, updates), "add").value
+    return _scattered(Term(b, x), _columns(Term(b, index)), index.shape[:-1], Term(b, updates), "sum").value
 
 
 @translates("index_add(x, index, add_value)", "index_add(X, Index, AddValue)")
 def index_add(b: Builder, x: Value, index: Value, add_value: Value, axis: int = 0) -> Value:
     target, axis = along_axis(b, x, axis)
     rows, updates = index_list(b, index), Term(b, add_value).moved(axis, 0)
-    return _scattered(target.moved(axis, 0), [rows], rows.shape, updates, "add").moved(0, axis).value
+    return _scattered(target.moved(axis, 0), [rows], rows.shape, updates, "sum").moved(0, axis).value
 
 
 @translates("index_put(x, indices, value)", "index_put(x, indices, value) -> out")
@@ -85,7 +85,7 @@ def index_put(b: Builder, x: Value, indices: list[Value], value: Value, accumula
     require(len(coordinates) <= x.rank, f"{len(coordinates)} indices are too many for {x.type}")
     shape = broadcast_shapes(index.shape for index in coordinates)
     updates = updates.without(range(value.rank - len(shape) - x.rank + len(coordinates)))
-    return _scattered(target, coordinates, shape, updates, "add" if accumulate else "assign").value
+    return _scattered(target, coordinates, shape, updates, "sum" if accumulate else "assign").value
 
 
 @translates(
@@ -117,10 +117,10 @@ def put_along_axis(
         return _scattered(into, coordinates, shape, what, how)
 
     if not include_self and kind != "assign":
-        neutral = updates if kind in ("maximum", "minimum") else target.like(kind == "multiply")
+        neutral = updates if kind in ("max", "min") else target.like(kind == "prod")
         target = put(target, neutral, "assign")
     result = put(target, updates, kind)
     if reduce == "mean":
-        counts = put(target.like(include_self).expand(*target.shape), target.like(1), "add").at_least(1)
+        counts = put(target.like(include_self).expand(*target.shape), target.like(1), "sum").at_least(1)
         result = result // counts if is_integer(x.dtype) else result / counts
     return b.reshape(result.value, x.shape)

@@ -110,7 +110,7 @@ def overlap_add(b: Builder, x: Value, hop_length: int, axis: Literal[0, -1] = -1
     count, length, *batch = frames.shape
     silence = frames.like(0).expand((count - 1) * hop_length + length, *batch)
     places = _frame_places(b, count, length, hop_length).flat()
-    return silence.apply(Scatter("add"), places, frames.reshape(count * length, *batch)).moved(0, axis).value
+    return silence.apply(Scatter("sum"), places, frames.reshape(count * length, *batch)).moved(0, axis).value
 
 
 @translates("stft(x, window)", "stft(X, Window)")

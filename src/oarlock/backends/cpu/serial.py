@@ -1,0 +1,136 @@
+"""Kernels in which each step depends on those before it: scans, scatters and sorts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from oarlock.backends.site import Site
+from oarlock.compiler import maths
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.expr import Expr, Operand, as_expr, select
+from oarlock.core.symbolic import Dim, Shape, product
+from oarlock.graph.graph import Node
+from oarlock.ops.arithmetic import Add, Multiply
+from oarlock.ops.indexing import valid_index
+from oarlock.ops.reduction import Scan, at
+from oarlock.ops.scattering import Scatter
+from oarlock.ops.sorting import Sort
+
+_LAST = np.iinfo(np.int64).max
+
+
+def _log_add_exp(x: Expr, y: Expr) -> Expr:
+    return select(x == y, x + math.log(2), maths.maximum(x, y) + maths.log1p(maths.exp(-abs(x - y))))
+
+
+_MERGES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "assign": lambda _, new: new,
+    "sum": Add().element,
+    "prod": Multiply().element,
+    "max": maths.maximum,
+    "min": maths.minimum,
+    "logsumexp": _log_add_exp,
+}
+
+
+@contextmanager
+def _elements(site: Site, shape: Shape) -> Iterator[list[Expr]]:
+    with ExitStack() as loops:
+        yield [loops.enter_context(site.range(size)) for size in shape]
+
+
+def scan_kernel(site: Site, node: Node) -> None:
+    assert isinstance(op := node.op, Scan)
+    x, out = site.read(node.inputs[0]), site.write(node.output)
+    with _elements(site, x.shape) as index:
+        step, new = index[op.axis], site.let("element", x.load(x.flat_index(index)))
+        before = out.load(out.flat_index(at(index, op.axis, step - 1)))
+        site.store(out, out.flat_index(index), select(step == 0, new, _MERGES[op.kind](before, new)))
+
+
+def scatter_kernel(site: Site, node: Node) -> None:
+    assert isinstance(op := node.op, Scatter)
+    (x, rows, updates), out = map(site.read, node.inputs), site.write(node.output)
+    with _elements(site, x.shape) as index:
+        site.store(out, out.flat_index(index), x.load(x.flat_index(index)))
+    with site.range(rows.shape[0], name="update") as update:
+        row = site.let("row", valid_index(rows.load(rows.flat_index([update])), x.shape[0], wraps=True))
+        with _elements(site, x.shape[1:]) as index:
+            place, new = out.flat_index([row, *index]), updates.load(updates.flat_index([update, *index]))
+            site.store(out, place, _MERGES[op.kind](out.load(place), new))
+
+
+def sort_kernel(site: Site, node: Node) -> None:
+    """A heap holds the best so far with the worst of them on top, so most elements cost one comparison."""
+    assert isinstance(op := node.op, Sort)
+    x, (values, indices) = site.read(node.inputs[0]), map(site.write, node.outputs)
+    *batch, length = x.shape
+    with site.parallel(product(batch), name="row") as task, site.if_(as_expr(op.count) > 0):
+        row = [site.let("i", task // product(batch[axis + 1 :]) % size) for axis, size in enumerate(batch)]
+        heap = _Heap(
+            site, site.scratch("rank", op.count, np.int64), site.scratch("index", op.count, np.int64)
+        )
+        with site.range(op.count) as slot:
+            heap.put(slot, (as_expr(_LAST), as_expr(_LAST)))
+        with site.range(length) as index:
+            rank = _rank(site, x.load(x.flat_index([*row, index])))
+            entry = site.let("rank", ~rank if op.descending else rank), index
+            with site.if_(_precedes(entry, heap.get(0))):
+                heap.replace_top(entry, op.count)
+        with site.range(op.count, name="taken") as taken:
+            last, worst = (
+                site.let("last", as_expr(op.count) - 1 - taken),
+                site.let("worst", heap.indices.load(0)),
+            )
+            site.store(indices, indices.flat_index([*row, last]), worst)
+            site.store(values, values.flat_index([*row, last]), x.load(x.flat_index([*row, worst])))
+            rank, index = heap.get(last)
+            heap.replace_top((site.let("rank", rank), site.let("index", index)), last)
+
+
+def _rank(site: Site, x: Expr) -> Expr:
+    """An int64 in the order of `x`, with NaN last and both zeros alike."""
+    if not x.type.is_float:
+        return x.astype(np.int64)
+    bits = site.let("bits", maths.reinterpret(x, np.int32).astype(np.int64))
+    return select(maths.is_nan(x), _LAST, select(bits < 0, -(bits & 0x7FFFFFFF), bits))
+
+
+_Entry = tuple[Expr, Expr]  # a rank and an index
+
+
+def _precedes(a: _Entry, b: _Entry) -> Expr:
+    return (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+
+
+@dataclass(frozen=True)
+class _Heap:
+    site: Site
+    ranks: Buffer
+    indices: Buffer
+
+    def get(self, slot: Operand) -> _Entry:
+        return self.ranks.load(slot), self.indices.load(slot)
+
+    def put(self, slot: Operand, entry: _Entry) -> None:
+        self.site.store(self.ranks, slot, entry[0])
+        self.site.store(self.indices, slot, entry[1])
+
+    def replace_top(self, entry: _Entry, size: Expr | Dim) -> None:
+        site = self.site
+        hole, child = site.variable("hole", 0), site.variable("child", 1)
+        with site.while_(child < size):
+            sibling = site.let("sibling", maths.minimum(child + 1, size - 1))
+            site.assign(child, select(_precedes(self.get(child), self.get(sibling)), sibling, child))
+            with site.if_(_precedes(entry, self.get(child))):
+                self.put(hole, self.get(child))
+                site.assign(hole, child)
+                site.assign(child, 2 * child + 1)
+            with site.else_():
+                site.assign(child, size)
+        self.put(hole, entry)
