@@ -12,7 +12,7 @@ from oarlock.compiler.approximations import APPROXIMATIONS
 from oarlock.compiler.c_halves import narrow, widen, without_halves
 from oarlock.compiler.c_intrinsics import Intrinsics, suffix
 from oarlock.compiler.c_names import Names, string_literal
-from oarlock.compiler.expr import BOOL, FLOAT32, INT32, Address, Call, Const, Expr, Load, Size, Type, Var
+from oarlock.compiler.expr import BOOL, FLOAT32, INDEX, INT32, Address, Call, Const, Expr, Load, Size, Type, Var
 from oarlock.compiler.walk import subexpressions
 from oarlock.core.symbolic import Atom, Dim, Sym
 
@@ -200,6 +200,8 @@ class ExpressionPrinter:
             return self._intrinsic("blend", node.type, self._arguments(node.args))
         condition = self._operand(node.args[0], 1)
         (a_lines, a), (b_lines, b) = (self._lazily(side) for side in node.args[1:])
+        if node.type == INDEX and all(isinstance(side, Const) for side in node.args[1:]):
+            return f"(int64_t)({condition} ? {a} : {b})", _TIGHT  # or C would go on in 32 bits
         if not a_lines and not b_lines:
             return f"{condition} ? {a} : {b}", _LOOSE
         name = self.names.fresh("t")
@@ -250,6 +252,9 @@ class ExpressionPrinter:
 
     def _print_thread_count(self, node: Call) -> Text:
         return "context->threads", _TIGHT
+
+    def _print_lap(self, node: Call) -> Text:
+        return f"ol_lap(context, {self._operand(node.args[0], _LOOSE)})", _TIGHT
 
     def _print_has_failed(self, node: Call) -> Text:
         return "context->fault != 0", 1

@@ -74,6 +74,8 @@ class Context(ctypes.Structure):
         ("fault", ctypes.c_char_p),
         ("index", ctypes.c_int64),
         ("extent", ctypes.c_int64),
+        ("record_lap", ctypes.c_void_p),
+        ("laps", ctypes.c_void_p),
     )
 
     def raise_fault(self) -> None:
@@ -96,6 +98,7 @@ class Pool:
         library = _open(image)
         self.image = image
         self.parallel = ctypes.cast(library.ol_parallel, ctypes.c_void_p).value
+        self.record_lap = ctypes.cast(library.ol_record_lap, ctypes.c_void_p).value
         self.run = library.ol_run  # (context, entry, sizes, pointers), with the GIL released
         self.run.argtypes, self.run.restype = [ctypes.c_void_p] * 4, None
 

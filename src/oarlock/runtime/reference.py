@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from oarlock.ops.control import If, While
 from oarlock.ops.dims import ReadDims
 
 Sizes = dict[str, int]
+Step = Callable[[Node, Sequence[Any], Sizes], list[Any]]
 
 
 class GuardFailed(ShapeError):
@@ -26,11 +27,12 @@ class GuardFailed(ShapeError):
 class Interpreter:
     """Runs one block, any number of times and from any number of threads."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, step: Step | None = None) -> None:
+        """`step` stands in for `run_node`."""
+        self.block, self.step = block, step or run_node
         self.captures = [value for value in block.captures() if value.constant is None]
         self.inner = {
-            node: [Interpreter(inner) for inner in node.blocks] for node in block.nodes if node.blocks
+            node: [Interpreter(inner, step) for inner in node.blocks] for node in block.nodes if node.blocks
         }
         last_use = {value: node for node in block.nodes for value in (*node.outputs, *node.reads())}
         self.dead_after: dict[Node, list[Value]] = {node: [] for node in block.nodes}
@@ -54,7 +56,7 @@ class Interpreter:
                     outputs = self._run_blocks(node, inputs, values, sizes)
                     bind_sizes(node.outputs, outputs, sizes)
                 else:
-                    outputs = run_node(node, inputs, sizes)
+                    outputs = self.step(node, inputs, sizes)
                 values.update(zip(node.outputs, outputs, strict=True))
                 if len(sizes) > known:
                     waiting = check_guards(waiting, sizes)

@@ -15,6 +15,8 @@ struct ol_context {
   int64_t turns;            /* of loops that depend on data; paces `interrupted` */
   const char *fault;        /* null, or what `index` was meant to select */
   int64_t index, extent;
+  void (*record_lap)(ol_context *context, int64_t launch); /* null unless the call is profiled */
+  int64_t *laps;
 };
 
 static inline void ol_run_parallel(ol_context *context, ol_task task, const void *closure, int64_t count) {
@@ -33,6 +35,10 @@ static inline int64_t ol_checked_index(ol_context *context, int64_t index, int64
     context->extent = extent;
   }
   return 0;
+}
+
+static inline void ol_lap(ol_context *context, int64_t launch) {
+  if (context->record_lap) context->record_lap(context, launch);
 }
 
 static inline int ol_is_interrupted(ol_context *context) {

@@ -156,6 +156,13 @@ void ol_parallel(ol_context *context, ol_task task, const void *closure, int64_t
   atomic_store_explicit(&busy, 0, memory_order_release);
 }
 
+/* laps[0] is when the last lap ended. The time since then goes to `launch`, unless that is negative. */
+void ol_record_lap(ol_context *context, int64_t launch) {
+  int64_t time = now();
+  if (launch >= 0) context->laps[1 + launch] += time - context->laps[0];
+  context->laps[0] = time;
+}
+
 typedef void (*ol_entry)(ol_context *context, const int64_t *sizes, void *const *pointers);
 
 /* Denormals can cost a hundred cycles an operation, so models run with them flushed to zero. */

@@ -1,0 +1,26 @@
+"""What generated entry points and their callers agree on. A warm load imports nothing else of the back ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from oarlock.core.symbolic import Dim
+from oarlock.graph.types import TensorType
+
+# The table starts with a status: 0, TOO_LARGE, or 1 + the number of the guard that failed.
+STATUS, ARENA_BYTES, SHAPES = 0, 1, 2
+TOO_LARGE = -1
+# The pointers start with these, followed by the inputs and the results. For `measure`, the table is the arena.
+ARENA, WEIGHTS, ARGUMENTS = 0, 1, 2
+LARGEST_SYMBOL = 1 << 40
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """A launch as a profile shows it."""
+
+    name: str  # of its function
+    ops: tuple[str, ...]
+    result: TensorType
+    flops: Dim = 0
+    origins: tuple[str, ...] = ()  # the ops of the model's file

@@ -1,0 +1,53 @@
+"""Products of two matrices that are both computed, as in attention. Neither is packed."""
+
+from __future__ import annotations
+
+from oarlock.backends.cpu.gemm import Panel, Panels, Rows, multiply
+from oarlock.backends.cpu.images import Image, Merging
+from oarlock.backends.cpu.stage import Stage, Task, epilogue_of
+from oarlock.backends.site import Site
+from oarlock.compiler.expr import Expr, Operand
+from oarlock.compiler.maths import minimum
+from oarlock.passes.fusion import Group
+
+
+class BatchedStage(Stage):
+    """The batch axes are the image and its lines; a matrix's rows are a line's pixels."""
+
+    def __init__(self, site: Site, group: Group) -> None:
+        super().__init__(site, epilogue_of(site, group))
+        assert group.anchor is not None
+        a, b = group.anchor.inputs
+        self.depth = a.shape[-1]
+        self.left = Image.of(site.read(a, name="left"), (*self.shape[:3], self.depth))
+        right = site.read(b, contiguous=True, name="right")
+        self.right = Image.of(right, b.shape)
+        self.step = right.strides[-2]
+        self.merging = Merging.NONE
+        self.pixel_bytes = 4 * (self.depth if isinstance(self.depth, int) else 128)
+
+    def emit(self, task: Task, sink: Image) -> None:
+        site, patch, columns, lanes = self.site, task.patch, self.shape[3], self.site.lanes
+        with site.range(patch.top, patch.top + patch.rows, name="y") as y:
+            start = self.left.address(patch.image, y, patch.left)
+            rows = Rows(start, patch.columns, self.left.strides[2], [(self.depth, self.left.strides[3])])
+
+            def run(column: Expr, vectors: int, last: Operand) -> None:
+                panel = Panel(
+                    self.right.address(patch.image, y, 0, column), self.step, vectors, last, is_padded=False
+                )
+                line = self.epilogue.line(sink, patch.image, y, patch.left, column)
+                multiply(site, rows, panel, line, self.epilogue.is_cheap)
+
+            if isinstance(columns, int):
+                panels = Panels.choose(site.target, columns)
+                with site.range(panels.count, name="panel") as index:
+                    for vectors, last in panels.cases(site, index):
+                        run(index * panels.width, vectors, last)
+                return
+            width = Panels.choose(site.target, 4 * lanes).width
+            whole = columns // width * width
+            with site.range(whole, step=width, name="column") as column:
+                run(column, width // lanes, lanes)
+            with site.range(whole, columns, step=lanes, name="column") as column:
+                run(column, 1, site.let("count", minimum(columns - column, lanes)))

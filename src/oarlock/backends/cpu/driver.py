@@ -1,0 +1,191 @@
+"""The two entry points of a native region, written in the loop IR like its kernels.
+
+`measure` turns the symbols' values into a table: whether the guards hold, the results' shapes, each kernel's
+sizes and each buffer's place in the arena. `run` launches the kernels from that table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oarlock.backends.contract import ARENA, ARENA_BYTES, ARGUMENTS, SHAPES, STATUS, TOO_LARGE, WEIGHTS
+from oarlock.backends.lifetimes import lifetimes
+from oarlock.backends.site import THREADS
+from oarlock.backends.steps import Branch, Launch, Step, Weights
+from oarlock.compiler import maths
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.builder import LoopBuilder
+from oarlock.compiler.expr import INDEX, Call, Expr, as_expr, binary
+from oarlock.compiler.loops import Function, Invoke
+from oarlock.core import limits
+from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.symbolic import Atom, Dim, Sym
+from oarlock.graph.graph import Block
+from oarlock.graph.guards import Guard
+from oarlock.graph.types import DType, TensorType
+from oarlock.passes.arena import stacking
+from oarlock.passes.placement import Location
+
+
+class Driver:
+    def __init__(self, name: str, block: Block, steps: Sequence[Step], weights: Weights) -> None:
+        self._block, self._weights = block, weights
+        self._buffers, self._numbers = lifetimes(steps)
+        self._shapes = [size for value in block.results for size in value.shape]
+        self._offsets = SHAPES + len(self._shapes)
+        self._ends = self._offsets + len(self._buffers)
+        self._slots: dict[Sym, int] = {}
+        self.symbols: list[str] = []  # in the order that `measure` takes their values
+        self.run = _Run(self).function(f"{name}_run", steps)
+        self.measure = self._measure(f"{name}_measure", block.guards)
+
+    @property
+    def table_size(self) -> int:
+        return self._ends + len(self._buffers) + len(self._slots)
+
+    def slot(self, size: Sym) -> int:
+        return self._slots.setdefault(size, self.table_size)
+
+    def offset_slot(self, location: Location) -> int:
+        return self._offsets + self._numbers[location.storage]
+
+    def _measure(self, name: str, guards: Sequence[Guard]) -> Function:
+        b, (given, pointers) = LoopBuilder(), _parameters()
+        table = b.alias("table", pointers.load(ARENA), np.int64)
+        size = _Sizes(b, given, self.symbols)
+        for number, guard in enumerate(guards):
+            value = size(guard.value)
+            with b.if_(value != 0 if guard.exact else value < 0):
+                b.store(table, STATUS, number + 1)
+                b.leave()
+        types = [storage.type for storage in self._numbers] + [value.type for value in self._block.results]
+        b.store(table, STATUS, TOO_LARGE)
+        for type in dict.fromkeys(types):
+            is_too_large = _is_too_large(type, size)
+            with b.if_(is_too_large):
+                b.leave()
+        for slot, dim in [
+            *enumerate(self._shapes, SHAPES),
+            *((slot, dim) for dim, slot in self._slots.items()),
+        ]:
+            b.store(table, slot, size(dim))
+        for number, buffer in enumerate(self._buffers):
+            b.store(table, self._ends + number, size(buffer.nbytes))
+        arena = self._stack(b, table, b.alias("weights", pointers.load(WEIGHTS), np.int32))
+        b.store(table, ARENA_BYTES, arena)
+        with b.if_(arena <= limits.MAX_RUN_BYTES):
+            b.store(table, STATUS, 0)
+        return b.function(name, [given, pointers])
+
+    def _stack(self, b: LoopBuilder, table: Buffer, weights: Buffer) -> Expr:
+        """Turn each buffer's size into its offset and its end. The order lies among the weights, as a list."""
+        rows = [n for number, below in stacking(self._buffers) for n in (number, len(below), *below)]
+        start = self._weights.add(np.array(rows, np.int32)).storage.position // 4
+        at, top = b.variable("at", start), b.variable("top", 0)
+        with b.while_(at < start + len(rows)):
+            number, count = b.let("number", weights.load(at)), b.let("count", weights.load(at + 1))
+            offset = b.variable("offset", 0)
+            with b.range(count.astype(np.int64)) as i:
+                b.assign(offset, maths.maximum(offset, table.load(weights.load(at + 2 + i) + self._ends)))
+            end = b.let("end", (offset + table.load(number + self._ends) + (ALIGNMENT - 1)) & -ALIGNMENT)
+            b.store(table, number + self._offsets, offset)
+            b.store(table, number + self._ends, end)
+            b.assign(top, maths.maximum(top, end))
+            b.assign(at, at + 2 + count)
+        return top
+
+
+class _Sizes:
+    """Computes symbolic sizes, each part once."""
+
+    def __init__(self, b: LoopBuilder, given: Buffer, symbols: list[str]) -> None:
+        self.b, self.given, self.symbols = b, given, symbols
+        self.known: dict[Dim | Atom, Expr] = {THREADS: b.let("threads", maths.thread_count())}
+
+    def __call__(self, size: Dim) -> Expr:
+        if isinstance(size, Sym) and size not in self.known:
+            value = as_expr(0)
+            for atoms, factor in size.terms:
+                term = as_expr(factor)
+                for atom in atoms:
+                    term = term * self._atom(atom)
+                value = value + term
+            self.known[size] = self.b.let("size", value)
+        return self.known[size] if isinstance(size, Sym) else as_expr(size)
+
+    def _atom(self, atom: Atom) -> Expr:
+        if atom == THREADS.atom:
+            return self.known[THREADS]
+        if atom not in self.known:
+            if atom.kind == "symbol":
+                self.symbols.append(atom.name)
+                value = self.given.load(len(self.symbols) - 1)
+            else:
+                value = binary(atom.kind, *map(self, atom.args))
+            self.known[atom] = self.b.let("part", value)
+        return self.known[atom]
+
+
+def _is_too_large(type: TensorType, size: _Sizes) -> Expr:
+    """In floating point, where a product cannot wrap around. An empty tensor's other sizes count too."""
+    nbytes, is_negative = as_expr(type.dtype.itemsize).astype(np.float64), as_expr(False)
+    for dim in map(size, type.shape):
+        nbytes, is_negative = nbytes * maths.maximum(dim, 1).astype(np.float64), is_negative | (dim < 0)
+    return is_negative | (nbytes > float(limits.MAX_TENSOR_BYTES))
+
+
+class _Run:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.b = driver, LoopBuilder()
+        self.table, self.pointers = _parameters()
+        self.bases: dict[tuple[int, DType], Buffer] = {}
+        self.header, self.launched = LoopBuilder(), 0
+
+    def function(self, name: str, steps: Sequence[Step]) -> Function:
+        self._lap(-1)
+        self._steps(steps)
+        self.b.body[:0] = self.header.body
+        return self.b.function(name, [self.table, self.pointers])
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        b = self.b
+        for step in steps:
+            if isinstance(step, Launch):
+                arguments = (*map(self._address, step.arguments), *map(self._size, step.function.sizes))
+                b.body.append(Invoke(step.function, arguments))
+                self._lap(self.launched)
+                self.launched += 1
+                continue
+            condition = b.alias("condition", self._address(step.condition)).load()
+            if isinstance(step, Branch):
+                with b.if_(condition):
+                    self._steps(step.body)
+                with b.else_():
+                    self._steps(step.otherwise)
+            else:
+                with b.while_(condition):
+                    self._steps(step.body)
+                    with b.if_(maths.has_failed() | maths.is_interrupted()):
+                        b.leave()
+
+    def _lap(self, launch: int) -> None:
+        self.b.evaluate(Call("lap", (as_expr(launch),), INDEX))
+
+    def _size(self, size: Dim) -> Expr:
+        return self.table.load(self.driver.slot(size)) if isinstance(size, Sym) else as_expr(size)
+
+    def _address(self, location: Location) -> Expr:
+        storage, dtype = location.storage, location.storage.type.dtype
+        pointer = {"arena": ARENA, "weights": WEIGHTS, "argument": ARGUMENTS + storage.position}[storage.kind]
+        if (pointer, dtype) not in self.bases:
+            self.bases[pointer, dtype] = self.header.alias(storage.kind, self.pointers.load(pointer), dtype)
+        start = as_expr(storage.position // dtype.itemsize if storage.kind == "weights" else 0)
+        if storage.kind == "arena":
+            start = self.table.load(self.driver.offset_slot(location)) >> (dtype.itemsize.bit_length() - 1)
+        return self.bases[pointer, dtype].address(start + self._size(location.view.offset))
+
+
+def _parameters() -> tuple[Buffer, Buffer]:
+    return Buffer("sizes", np.int64), Buffer("pointers", np.uintp)

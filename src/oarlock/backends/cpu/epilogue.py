@@ -1,0 +1,139 @@
+"""A group's elementwise ops, applied to vectors that are still in registers on their way to memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from oarlock.backends.cpu.images import Image, Merging, divided
+from oarlock.backends.site import Site
+from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, as_expr, broadcast
+from oarlock.graph.graph import Node, Value
+from oarlock.ops.activation import Clip, HardSigmoid, HardSwish, LeakyRelu, Relu
+from oarlock.ops.arithmetic import Add, Maximum, Minimum, Multiply, Subtract
+from oarlock.ops.base import Elementwise
+from oarlock.ops.resize import Upsample
+from oarlock.passes.linear import channel_vector
+
+_CHEAP = (Add, Subtract, Multiply, Maximum, Minimum, Relu, Clip, LeakyRelu, HardSigmoid, HardSwish)
+
+
+class Epilogue:
+    """Computes `result` from `head`, which a kernel supplies, and from operands in memory.
+
+    A bias on the head is taken out, so that the kernel's sums can start from it.
+    """
+
+    def __init__(self, site: Site, nodes: Sequence[Node], result: Value, head: Value | None = None) -> None:
+        self.site, self.result, self.head = site, result, head
+        self.nodes = [node for node in nodes if isinstance(node.op, Elementwise)]
+        self.bias = self._take_bias()
+        upsampled = {node.output: node for node in nodes if isinstance(node.op, Upsample)}
+        own = {self.head, *(node.output for node in self.nodes)}
+        used = [*(value for node in self.nodes for value in node.inputs), result]
+        self.operands = {
+            value: self._upsampled(upsampled[value]) if value in upsampled else self._operand(value)
+            for value in dict.fromkeys(used)
+            if value not in own
+        }
+
+    @property
+    def merging(self) -> Merging:
+        return min((image.merging for image in self.operands.values()), default=Merging.IMAGES)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it needs so few registers and instructions that it can be unrolled over a whole tile."""
+        return len(self.nodes) <= 5 and all(isinstance(node.op, _CHEAP) for node in self.nodes)
+
+    def line(self, sink: Image, n: Operand, y: Operand, x: Operand, c: Operand = 0) -> Line:
+        return Line(self, sink, n, y, x, c)
+
+    def _take_bias(self) -> Image | None:
+        readers = [node for node in self.nodes if self.head in node.inputs]
+        if self.head is None or len(readers) != 1 or not isinstance(readers[0].op, Add):
+            return None
+        if channel_vector(bias := readers[0].inputs[1], self.head) is None:
+            return None
+        self.nodes.remove(readers[0])
+        self.head = readers[0].output
+        return self._operand(bias, "bias")
+
+    def _operand(self, value: Value, name: str = "operand") -> Image:
+        vector = channel_vector(value, self.result)
+        if vector is None:
+            return Image.of(self.site.read(value, contiguous=True, name=name), self.result.shape)
+        padded = self.site.constant(
+            name, np.pad(vector, (0, self.site.lanes))
+        )  # a bias is read without a mask
+        return Image(padded, (0, 0, 0, int(vector.size > 1)), Merging.IMAGES)
+
+    def _upsampled(self, node: Node) -> Image:
+        assert isinstance(node.op, Upsample)
+        image = Image.of(self.site.read(node.inputs[0], contiguous=True, name="small"), self.result.shape)
+        return replace(image, repeats=node.op.factors, merging=Merging.NONE)
+
+
+class Line:
+    """The epilogue and its sink at one pixel and channel, from which `finish` counts along the line."""
+
+    def __init__(
+        self, epilogue: Epilogue, sink: Image, n: Operand, y: Operand, x: Operand, c: Operand
+    ) -> None:
+        self.epilogue, self.site = epilogue, epilogue.site
+        self._x = as_expr(x)
+        if any(image.repeats[1] > 1 for image in epilogue.operands.values()):
+            self._x = self.site.let("first_x", x)
+
+        def moved(name: str, image: Image) -> Image:
+            start = self.site.alias(name, image.address(n, y, x if image.repeats[1] == 1 else 0, c))
+            return replace(image, buffer=start, origin=0)
+
+        self._sink = moved("results", sink)
+        self._bias = epilogue.bias and moved("biases", epilogue.bias)
+        self._operands = {value: moved("operands", image) for value, image in epilogue.operands.items()}
+
+    def start(self, column: Operand) -> Expr:
+        """What the sums for the vector at `column` start from."""
+        if self._bias is None:
+            return Const(0, FLOAT32.with_lanes(self.site.lanes))
+        return self.site.let("bias", self._load(self._bias, 0, column, None))
+
+    def finish(
+        self,
+        heads: Sequence[Expr | None],
+        first: Operand,
+        column: Operand,
+        count: Operand | None = None,
+        valid: Expr | None = None,
+    ) -> None:
+        """Store the vector at `column` for pixels from `first` on; `count` of its lanes, `valid` of the pixels."""
+        site, epilogue = self.site, self.epilogue
+        fixed = {
+            value: site.let("operand", self._load(image, 0, column, count))
+            for value, image in self._operands.items()
+            if not image.varies_along_line
+        }
+        for step, head in enumerate(heads):
+            pixel = as_expr(first) + step
+            values = {
+                v: fixed[v] if v in fixed else self._load(i, pixel, column, count)
+                for v, i in self._operands.items()
+            }
+            if epilogue.head is not None and head is not None:
+                values[epilogue.head] = head
+            for node in epilogue.nodes:
+                assert isinstance(node.op, Elementwise)
+                values[node.output] = node.op.element(*(values[value] for value in node.inputs))
+            with site.if_(valid > step) if valid is not None and step else nullcontext():
+                result = broadcast(values[epilogue.result], site.lanes)
+                site.store(self._sink.buffer, pixel * self._sink.strides[2] + column, result, count)
+
+    def _load(self, image: Image, pixel: Operand, column: Operand, count: Operand | None) -> Expr:
+        x = as_expr(pixel) if image.repeats[1] == 1 else divided(self._x + pixel, image.repeats[1])
+        if image.varies_by_channel:
+            return image.buffer.load(x * image.strides[2] + column, self.site.lanes, count)
+        return broadcast(image.buffer.load(x * image.strides[2]), self.site.lanes)

@@ -1,0 +1,89 @@
+"""Cuts a stage's result into patches that fit the cache, and deals them to the threads."""
+
+from __future__ import annotations
+
+from oarlock.backends.cpu.gemm import ROW_MULTIPLE
+from oarlock.backends.cpu.images import Image, Merging, Patch
+from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, Stage, Task
+from oarlock.backends.site import THREADS, Site
+from oarlock.compiler.maths import minimum as smaller
+from oarlock.core.symbolic import Dim, ceil_div, maximum, minimum, round_up
+
+_PATCH_BYTES = 128_000
+_STREAMED_PATCH_BYTES = 400_000  # weights from beyond L2 are fetched again for every patch
+_LEAST_STREAMED_PIXELS = 96
+_TASKS_PER_THREAD = 4
+_LEAST_TASK_FLOPS = 400_000  # two microseconds or so; less is not worth another thread
+
+
+def run_in_patches(site: Site, stage: Stage, sink: Image, flops: Dim) -> None:
+    images, height, width, _ = stage.shape
+    merging = Merging.NONE if stage.is_spatial else min(stage.merging, sink.merging)
+    if merging >= Merging.LINES:
+        height, width = 1, height * width
+    if merging == Merging.IMAGES:
+        images, width = 1, images * width
+
+    is_streamed = stage.weight_bytes > CACHED_WEIGHT_BYTES
+    by_panels = stage.shares_patches and stage.panel_count > 1
+    tasks = maximum(
+        minimum(THREADS * (1 if is_streamed else _TASKS_PER_THREAD), flops // _LEAST_TASK_FLOPS), 1
+    )
+    # Where weights are the larger part, threads do better to split them than to split the pixels.
+    wanted = 1 if is_streamed and by_panels else ceil_div(tasks, maximum(images, 1))
+    rows, columns = _patch_size(stage, height, width, wanted, is_streamed)
+    bands, chunks = ceil_div(height, rows), ceil_div(width, columns)
+    patches = images * bands * chunks
+    shares: Dim = 1
+    if by_panels:
+        # A few patches are all split, or one thread would be left with a patch more than the others.
+        spare = minimum(tasks, THREADS)
+        shares = minimum(
+            maximum(spare - patches // 8, 1) if is_streamed else ceil_div(spare, maximum(patches, 1)),
+            stage.panel_count,
+        )
+
+    with site.parallel(patches * shares) as task:
+        number = site.let("patch", task // shares)
+        top = site.let("top", number // chunks % bands * rows)
+        left = site.let("left", number % chunks * columns)
+        patch = Patch(
+            site.let("image", number // (chunks * bands)) if images != 1 else 0,
+            top,
+            site.let("rows", smaller(height - top, rows)),
+            left,
+            site.let("columns", smaller(width - left, columns)),
+        )
+        share = task % shares
+        panels = (
+            site.let("first_panel", share * stage.panel_count // shares),
+            site.let("last_panel", (share + 1) * stage.panel_count // shares),
+        )
+        stage.emit(Task(patch, rows, columns, panels), sink)
+
+
+def _patch_size(stage: Stage, height: Dim, width: Dim, wanted: Dim, is_streamed: bool) -> tuple[Dim, Dim]:
+    """Rows and columns, for at least `wanted` patches of an image if it has that many. Lines stay whole if they can."""
+    grain = stage.grain
+    if stage.most_pixels is not None:
+        pixels = stage.most_pixels
+    elif is_streamed:
+        pixels = max(_STREAMED_PATCH_BYTES // stage.pixel_bytes, _LEAST_STREAMED_PIXELS)
+    else:
+        pixels = max(_PATCH_BYTES // max(stage.pixel_bytes, 256), 2 * ROW_MULTIPLE)
+    if height == 1 and grain == 1:
+        return 1, _evenly(width, pixels, wanted, ROW_MULTIPLE // 2)
+    if grain > 1:
+        columns = _evenly(width, pixels // stage.least_rows, 1, grain)
+    else:
+        columns = minimum(
+            _evenly(width, max(pixels // stage.least_rows, 4 * ROW_MULTIPLE), 1, ROW_MULTIPLE),
+            maximum(width, 1),
+        )
+    most_rows = maximum(pixels // columns // grain * grain, stage.least_rows)
+    return _evenly(height, most_rows, ceil_div(wanted, maximum(ceil_div(width, columns), 1)), grain), columns
+
+
+def _evenly(extent: Dim, most: Dim, pieces: Dim, multiple: int) -> Dim:
+    """The size of equal pieces, at least `pieces` of them and none much above `most`."""
+    return round_up(maximum(ceil_div(extent, maximum(ceil_div(extent, most), pieces)), 1), multiple)

@@ -1,0 +1,177 @@
+"""Lowers a block to steps: decides where each value lies, and has the back end write each group's kernel."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from oarlock.backends.contract import KernelInfo
+from oarlock.backends.site import Backend, Site
+from oarlock.backends.steps import Branch, Launch, Loop, Step, Weights
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.loops import Function
+from oarlock.core.symbolic import total
+from oarlock.graph.graph import Block, Node, Value
+from oarlock.graph.types import TensorType
+from oarlock.ops.base import Elementwise, Reindex
+from oarlock.ops.control import If, While
+from oarlock.ops.movement import Concat
+from oarlock.passes.fusion import Group, fuse
+from oarlock.passes.placement import Homes, Location, Storage
+
+
+def lower_region(block: Block, backend: Backend, weights: Weights) -> list[Step]:
+    """The steps of a block whose parameters, then results, are the dense arguments of one call."""
+    arguments = [
+        Location.whole(Storage(value.type, "argument", position))
+        for position, value in enumerate([*block.parameters, *block.results])
+    ]
+    count = len(block.parameters)
+    known = ChainMap(dict(zip(block.parameters, arguments[:count], strict=True)))
+    return _Lowering(block, arguments[count:], known, backend, weights).steps
+
+
+class _Lowering:
+    """Lowers one block, so that its results end up in `targets`."""
+
+    def __init__(
+        self,
+        block: Block,
+        targets: Sequence[Location],
+        locations: ChainMap[Value, Location],
+        backend: Backend,
+        weights: Weights,
+    ) -> None:
+        self.backend, self.weights, self.locations = backend, weights, locations
+        self.steps: list[Step] = []
+        groups = fuse(block, backend.can_feed)
+        self.homes = Homes(groups, block.results, targets)
+        for group in groups:
+            self._lower(group)
+        for index, (value, target) in enumerate(zip(block.results, targets, strict=True)):
+            if not self.homes.is_in_place(value, None, index):
+                self._copy(self.locate(value), target)
+
+    def locate(self, value: Value, contiguous: bool = False) -> Location:
+        if value.constant is not None and value not in self.locations:
+            self.locations[value] = self.weights.add(value.constant)
+        if contiguous and not self.locations[value].is_contiguous:
+            self._move(value, _fresh(value.type))
+        return self.locations[value]
+
+    def place(self, value: Value, contiguous: bool = False) -> Location:
+        home = self.homes.locations.get(value)
+        if home is not None and (home.is_contiguous or not contiguous):
+            self.homes.granted.add(value)
+        self.locations[value] = home if home and value in self.homes.granted else _fresh(value.type)
+        return self.locations[value]
+
+    def _lower(self, group: Group) -> None:
+        node = group.nodes[-1]
+        if isinstance(node.op, Reindex):
+            self._reindex(node, node.op)
+        elif isinstance(node.op, Concat):
+            for index, (part, target) in enumerate(zip(node.inputs, self.homes.slices(node), strict=True)):
+                if not self.homes.is_in_place(part, node, index):
+                    self._copy(self.locate(part), target)
+            self.place(node.output)
+        elif isinstance(node.op, If):
+            targets = [self.place(value) for value in node.outputs]
+            then, otherwise = (self._inner(block, [], targets) for block in node.blocks)
+            self.steps.append(Branch(self.locate(node.inputs[0]), then, otherwise))
+        elif isinstance(node.op, While):
+            self._loop(node)
+        elif all(0 in value.shape for value in node.outputs):
+            for value in node.outputs:
+                self.place(value)
+        else:
+            self._launch(group)
+
+    def _reindex(self, node: Node, op: Reindex) -> None:
+        (x,) = node.inputs
+        if not self.homes.is_in_place(x, node):
+            source = self.locate(x)
+            if (view := op.view(source.view)) is not None:
+                self.locations[node.output] = Location(source.storage, view)
+                return
+            if not self.homes.is_claimed_by(x, node):
+                self._move(x, _fresh(x.type))
+                self._reindex(node, op)
+                return
+            self._copy(source, self.homes.locations[x])
+        self.place(node.output)
+
+    def _loop(self, node: Node) -> None:
+        """A turn writes its results apart from the values that it reads, then copies them over."""
+        (body,) = node.blocks
+        current = [_fresh(value.type) for value in node.inputs]
+        for value, location in zip(node.inputs, current, strict=True):
+            self._copy(self.locate(value), location)
+        changing = [
+            i for i, result in enumerate(body.results) if i == 0 or result is not body.parameters[i - 1]
+        ]
+        following = [_fresh(body.results[i].type) for i in changing]
+        turn = self._inner(replace(body, results=[body.results[i] for i in changing]), current[1:], following)
+        outer, self.steps = self.steps, turn
+        for i, location in zip(changing, following, strict=True):
+            self._copy(location, current[i])
+        self.steps = outer
+        self.steps.append(Loop(current[0], turn))
+        self.locations.update(zip(node.outputs, current[1:], strict=True))
+
+    def _inner(self, block: Block, parameters: Sequence[Location], targets: Sequence[Location]) -> list[Step]:
+        known = self.locations.new_child(dict(zip(block.parameters, parameters, strict=True)))
+        return _Lowering(block, targets, known, self.backend, self.weights).steps
+
+    def _launch(self, group: Group) -> None:
+        site, nodes = Site(self.backend, self), list(group.walk())
+        function = self.backend.intern(self.backend.kernel(site, group))
+        arguments = _arguments(site, function)
+        flops = total(node.op.flops(*(value.type for value in node.inputs)) for node in nodes)
+        ops, origins = (
+            tuple(node.op.name for node in nodes),
+            tuple(dict.fromkeys(node.origin for node in nodes)),
+        )
+        info = KernelInfo(function.name, ops, group.outputs[0].type, flops, origins)
+        launch = Launch(function, arguments, info)
+        result = self.locations[group.outputs[0]]
+        if all(isinstance(node.op, Elementwise) for node in nodes) and result == Location.whole(
+            result.storage
+        ):
+            launch.in_place = result.storage, _read_in_step_with(result, arguments)
+        self.steps.append(launch)
+
+    def _move(self, value: Value, target: Location) -> None:
+        self._copy(self.locate(value), target)
+        self.locations[value] = target
+
+    def _copy(self, source: Location, target: Location) -> None:
+        if 0 in source.view.shape:
+            return
+        if len(source.view.shape) != len(target.view.shape):  # a loop's condition may be [] or [1]
+            source = Location(source.storage, replace(target.view, offset=source.view.offset))
+        site = Site(self.backend, self)
+        source = Location(source.storage, replace(source.view, shape=target.view.shape))
+        function = self.backend.intern(
+            self.backend.copy(site.buffer("input", source), site.buffer("output", target))
+        )
+        info = KernelInfo(function.name, ("copy",), target.storage.type.with_shape(target.view.shape))
+        self.steps.append(Launch(function, _arguments(site, function), info))
+
+
+def _fresh(type: TensorType) -> Location:
+    return Location.whole(Storage(type))
+
+
+def _arguments(site: Site, function: Function) -> list[Location]:
+    return [site.locations[parameter] for parameter in function.parameters if isinstance(parameter, Buffer)]
+
+
+def _read_in_step_with(result: Location, arguments: Sequence[Location]) -> list[Storage]:
+    """The buffers of which an elementwise kernel reads each element just before it would overwrite it."""
+    others = {argument.storage: True for argument in arguments if argument.storage is not result.storage}
+    for argument in arguments:
+        if argument.view != result.view or argument.storage.type != result.storage.type:
+            others[argument.storage] = False
+    return [storage for storage, fits in others.items() if fits]

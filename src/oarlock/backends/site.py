@@ -1,0 +1,98 @@
+"""Where one kernel is written: a loop builder that also hands out the kernel's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from oarlock.backends.steps import Weights
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.builder import LoopBuilder
+from oarlock.compiler.loops import Function
+from oarlock.compiler.maths import worker_index
+from oarlock.compiler.target import Target
+from oarlock.compiler.walk import free_names, with_sizes_as_parameters
+from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.symbolic import Dim, round_up, symbol
+from oarlock.graph.graph import Node, Value
+from oarlock.graph.types import Array, TensorType
+from oarlock.passes.fusion import Group
+from oarlock.passes.placement import Location, Storage
+
+THREADS = symbol("threads")
+
+
+class Backend(Protocol):
+    target: Target
+    precision: str
+
+    def supports(self, node: Node) -> bool:
+        """Whether a node that computes something, rather than moving data or holding blocks, has a kernel."""
+
+    def can_feed(self, producer: Group, consumer: Group) -> bool:
+        """Whether the consumer's kernel would compute the producer's result itself."""
+
+    def kernel(self, site: Site, group: Group) -> Function: ...
+
+    def copy(self, source: Buffer, target: Buffer) -> Function:
+        """A kernel that takes these two buffers, of one shape and any strides."""
+
+    def intern(self, function: Function) -> Function:
+        """Add a function to the library, under a name that equal functions share."""
+
+
+class Memory(Protocol):
+    weights: Weights
+
+    def locate(self, value: Value, contiguous: bool) -> Location: ...
+
+    def place(self, value: Value, contiguous: bool) -> Location: ...
+
+
+class Site(LoopBuilder):
+    """Each buffer that is asked for becomes a parameter, and already points at its first element."""
+
+    def __init__(self, backend: Backend, memory: Memory) -> None:
+        super().__init__()
+        self.backend, self._memory = backend, memory
+        self.target, self.lanes = backend.target, backend.target.lanes
+        self.locations: dict[Buffer, Location] = {}
+
+    def read(self, value: Value, contiguous: bool = False, name: str = "input") -> Buffer:
+        """With `contiguous`, the last axis has stride 1 or size 1, even if that takes a copy."""
+        return self.buffer(name, self._memory.locate(value, contiguous))
+
+    def write(self, value: Value, contiguous: bool = False) -> Buffer:
+        return self.buffer("output", self._memory.place(value, contiguous))
+
+    def constant(self, name: str, array: Array) -> Buffer:
+        """Dense, and aligned for any vector."""
+        return self.buffer(name, self._memory.weights.add(np.require(array, requirements="C")))
+
+    def scratch(self, name: str, size: Dim, dtype: Any = np.float32) -> Buffer:
+        """Aligned memory of the running thread's own. Ask for it inside the parallel loop."""
+        share = round_up(size, ALIGNMENT // np.dtype(dtype).itemsize)
+        whole = self.buffer(
+            f"{name}s", Location.whole(Storage(TensorType((THREADS, share), np.dtype(dtype))))
+        )
+        return self.alias(name, whole.address(worker_index() * share))
+
+    def buffer(self, name: str, location: Location) -> Buffer:
+        buffer = Buffer(name, location.storage.type.dtype, location.view.shape, location.view.strides)
+        self.locations[buffer] = location
+        return buffer
+
+    @contextmanager
+    def outlined(self, name: str) -> Iterator[None]:
+        """Make the body a function, which other kernels may share. It cannot assign to outer variables."""
+        with self._nested() as body:
+            yield
+        used = tuple(free_names(tuple(body)))
+        function = self.backend.intern(with_sizes_as_parameters(Function(name, used, tuple(body))))
+        self.invoke(function, *(thing.address() if isinstance(thing, Buffer) else thing for thing in used))
+
+    def finish(self, name: str) -> Function:
+        return self.function(name, list(self.locations))

@@ -1,0 +1,81 @@
+"""What a native region does when it runs: kernel launches, in loops and branches, over blocks of memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import xxhash
+
+from oarlock.backends.contract import KernelInfo
+from oarlock.compiler.loops import Function
+from oarlock.core.allocator import ALIGNMENT
+from oarlock.graph.types import Array, TensorType
+from oarlock.graph.view import View
+from oarlock.passes.placement import Location, Storage
+
+
+@dataclass(eq=False)
+class Launch:
+    function: Function
+    arguments: list[Location]
+    info: KernelInfo
+    # A new buffer that may take the place of any of these others, if this launch is their last reader.
+    in_place: tuple[Storage, list[Storage]] | None = None
+
+
+@dataclass(eq=False)
+class Loop:
+    condition: Location
+    body: list[Step]
+
+
+@dataclass(eq=False)
+class Branch:
+    condition: Location
+    body: list[Step]
+    otherwise: list[Step]
+
+
+Step: TypeAlias = Launch | Loop | Branch
+
+
+def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step
+        else:
+            yield from launches(step.body + (step.otherwise if isinstance(step, Branch) else []))
+
+
+@dataclass
+class Weights:
+    """All the constants of a model, as the kernels want them, in one block. Equal ones are kept once."""
+
+    nbytes: int = 0
+    _arrays: list[tuple[int, Array]] = field(default_factory=list)
+    _known: dict[tuple[TensorType, bytes], Storage] = field(default_factory=dict)
+
+    def add(self, array: Array) -> Location:
+        """An axis that is only broadcast takes no room."""
+        kept = np.require(
+            array[(..., *(slice(None if step else 1) for step in array.strides))], requirements="C"
+        )
+        data = kept.reshape(-1).view(np.uint8)
+        key = TensorType.of(kept), xxhash.xxh3_128_digest(data.data)
+        if key not in self._known:
+            self._known[key] = Storage(key[0], "weights", self.nbytes)
+            self._arrays.append((self.nbytes, data))
+            self.nbytes += -(-data.size // ALIGNMENT) * ALIGNMENT
+        return Location(self._known[key], View.dense(kept.shape).broadcast(array.shape))
+
+    def take(self) -> Array:
+        """The block's bytes, aligned. The pieces are let go one by one, so that they are never held twice."""
+        padded = np.zeros(self.nbytes + ALIGNMENT, np.uint8)
+        block = padded[-padded.ctypes.data % ALIGNMENT :][: self.nbytes]
+        while self._arrays:
+            start, data = self._arrays.pop()
+            block[start : start + data.size] = data
+        return block

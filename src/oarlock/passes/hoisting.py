@@ -1,0 +1,50 @@
+"""Moves out of loops what is the same in every turn."""
+
+from __future__ import annotations
+
+from oarlock.core.symbolic import symbols_of
+from oarlock.graph.graph import Block, Node
+from oarlock.ops.base import Elementwise, Reindex
+from oarlock.ops.control import While
+from oarlock.ops.convolution import Conv2d
+from oarlock.ops.dims import Dims, ReadDims
+from oarlock.ops.matmul import Matmul
+from oarlock.ops.movement import Concat
+
+_CANNOT_FAIL = (Elementwise, Reindex, Concat, Matmul, Conv2d, Dims)  # so a loop of no turns may run them
+
+
+def symbols_bound_by(node: Node) -> frozenset[str]:
+    """The symbols that are known once `node` has run, some of them perhaps from before."""
+    if isinstance(node.op, ReadDims):
+        return frozenset(node.op.symbols_read)
+    return symbols_of(size for value in node.outputs for size in value.shape)
+
+
+def hoist_invariants(block: Block, known: frozenset[str] = frozenset()) -> None:
+    known |= symbols_of(size for value in block.parameters for size in value.shape)
+    nodes = []
+    for node in block.nodes:
+        for inner in node.blocks:
+            hoist_invariants(inner, known)
+        if isinstance(node.op, While) and all(
+            guard.value.symbols <= known for guard in node.blocks[0].guards
+        ):
+            nodes += _take_invariants(node.blocks[0], known)
+            block.guards, node.blocks[0].guards = block.guards + node.blocks[0].guards, []
+        nodes.append(node)
+        known |= symbols_bound_by(node)
+    block.nodes = nodes
+
+
+def _take_invariants(body: Block, known: frozenset[str]) -> list[Node]:
+    varying, taken, kept = set(body.parameters), [], []
+    for node in body.nodes:
+        is_sized = node.op.symbols() | symbols_bound_by(node) <= known
+        if isinstance(node.op, _CANNOT_FAIL) and is_sized and varying.isdisjoint(node.inputs):
+            taken.append(node)
+        else:
+            varying.update(node.outputs)
+            kept.append(node)
+    body.nodes = kept
+    return taken

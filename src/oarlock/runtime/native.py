@@ -1,0 +1,158 @@
+"""Runs a compiled model: native regions, each by one call with the GIL released, and NumPy nodes between."""
+
+from __future__ import annotations
+
+import ctypes
+import pickle
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from oarlock.backends import contract
+from oarlock.backends.contract import KernelInfo
+from oarlock.compiler.library import Context, load_library, pool
+from oarlock.core import limits
+from oarlock.core.errors import ShapeError
+from oarlock.core.tensor import empty
+from oarlock.graph.graph import Graph, Node
+from oarlock.graph.guards import Guard
+from oarlock.graph.op import Op
+from oarlock.graph.types import Array, TensorType
+from oarlock.runtime.arenas import Arenas
+from oarlock.runtime.engine import HostEngine
+from oarlock.runtime.reference import Interpreter, Sizes, check_guards, run_node
+
+_MOST_PLANS = 256
+_TOO_LARGE = (
+    f"it would need more than {limits.MAX_TENSOR_BYTES >> 30} GiB for one tensor or "
+    f"{limits.MAX_RUN_BYTES >> 30} GiB in all, the limits"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Native(Op):
+    """A region. The library has the functions `{entry}_measure` and `{entry}_run` for it."""
+
+    name = "native"
+    entry: str
+    symbols_taken: tuple[str, ...]
+    guards: tuple[Guard, ...]
+    table_size: int
+    results: tuple[TensorType, ...]
+    kernels: tuple[KernelInfo, ...]
+    is_straight: bool  # it has no loops or branches
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What `measure` makes of one set of sizes."""
+
+    table: ctypes.Array[ctypes.c_int64]
+    arena_bytes: int
+    shapes: list[tuple[int, ...]]
+
+
+class CompiledEngine(HostEngine):
+    """`parts` are trusted: they come from this process or from the user's private cache."""
+
+    def __init__(self, parts: Mapping[str, Any], threads: int) -> None:
+        graph: Graph = pickle.loads(parts["plan"])
+        library = load_library(parts["library"]) if len(parts["library"]) else None
+        self.regions = {
+            node: Region(node.op, library, parts, threads)
+            for node in graph.body.walk()
+            if isinstance(node.op, Native)
+        }
+        regions = self.regions  # not `self`, or the weights would wait for the cycle collector
+
+        def step(node: Node, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+            return regions[node].run(inputs, sizes) if node in regions else run_node(node, inputs, sizes)
+
+        super().__init__(graph, Interpreter(graph.body, step))
+
+
+class Region:
+    def __init__(self, op: Native, library: Any, parts: Mapping[str, Any], threads: int) -> None:
+        self.op, self._threads, self._pool = op, threads, pool(parts["pool"])
+        self._library, self._weights = library, parts["weights"]
+        self._weights_address = self._weights.ctypes.data
+        self._measure, self._run = (
+            ctypes.cast(library[f"{op.entry}_{part}"], ctypes.c_void_p).value for part in ("measure", "run")
+        )
+        self._plans: dict[tuple[int, ...], _Plan] = {}
+        self._arenas = Arenas()
+
+    def run(self, inputs: Sequence[Array], sizes: Sizes, laps: Array | None = None) -> list[Array]:
+        """With `laps`, of int64, each launch adds its nanoseconds at 1 + its number."""
+        key = tuple([sizes[name] for name in self.op.symbols_taken])
+        plan = self._plans.get(key) or self._plan(key, sizes)
+        inputs = [x if x.flags.c_contiguous and x.flags.aligned else x.copy("C") for x in inputs]
+        outputs = [empty(shape, type.dtype) for shape, type in zip(plan.shapes, self.op.results, strict=True)]
+        context = self._pool.context(self._threads)
+        if laps is not None:
+            context.record_lap, context.laps = self._pool.record_lap, laps.ctypes.data
+        watch = None if self.op.is_straight else _Watch(context)
+        arena = self._arenas.take(plan.arena_bytes)
+        arguments = [*(x.ctypes.data for x in inputs), *(output.data_ptr for output in outputs)]
+        self._call(context, self._run, plan.table, arena.address, *arguments)
+        self._arenas.give_back(arena)
+        if watch is not None:
+            watch.finish()
+        context.raise_fault()
+        return [output.numpy() for output in outputs]
+
+    def _call(self, context: Context, entry: int | None, sizes: object, arena: int, *arguments: int) -> None:
+        pointers = (ctypes.c_void_p * (contract.ARGUMENTS + len(arguments)))(
+            arena, self._weights_address, *arguments
+        )
+        self._pool.run(ctypes.byref(context), entry, sizes, pointers)
+
+    def _plan(self, values: tuple[int, ...], sizes: Sizes) -> _Plan:
+        status, table = contract.TOO_LARGE, (ctypes.c_int64 * self.op.table_size)()
+        if all(abs(value) <= contract.LARGEST_SYMBOL for value in values):
+            given = (ctypes.c_int64 * len(values))(*values)
+            self._call(self._pool.context(self._threads), self._measure, given, ctypes.addressof(table))
+            status = table[contract.STATUS]
+        if status:
+            check_guards(self.op.guards, sizes)  # in exact arithmetic, and with a message
+            raise ShapeError(_TOO_LARGE)
+        dims = iter(table[contract.SHAPES : contract.SHAPES + sum(type.rank for type in self.op.results)])
+        plan = _Plan(
+            table, table[contract.ARENA_BYTES], [tuple(islice(dims, type.rank)) for type in self.op.results]
+        )
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans = {}
+        self._plans[values] = plan
+        return plan
+
+
+class _Watch:
+    """Lets a native loop give Python's signal handlers a turn, and stop if one of them raises.
+
+    ctypes discards what a callback raises. A generator resumes inside its `try`, so nothing can escape it.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._raised: list[BaseException] = []
+        self._turns = _turns(self._raised)
+        next(self._turns)
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_int)(self._turns.__next__)
+        context.interrupted = ctypes.c_void_p.from_buffer(self._callback).value  # type: ignore[arg-type]
+
+    def finish(self) -> None:
+        self._turns.close()
+        if self._raised:
+            raise self._raised.pop()
+
+
+def _turns(raised: list[BaseException]) -> Generator[int, None, None]:
+    try:
+        while True:
+            yield 0
+    except GeneratorExit:
+        return
+    except BaseException as error:
+        raised.append(error)
+    while True:
+        yield 1

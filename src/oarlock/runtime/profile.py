@@ -1,0 +1,75 @@
+"""Times each kernel and each NumPy op of a model."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oarlock.backends.contract import KernelInfo
+from oarlock.core.errors import OarlockError
+from oarlock.core.symbolic import substitute
+from oarlock.graph.graph import Node
+from oarlock.graph.types import Array, TensorType
+from oarlock.runtime.engine import HostEngine
+from oarlock.runtime.model import Model
+from oarlock.runtime.native import CompiledEngine
+from oarlock.runtime.reference import Interpreter, Sizes, run_node
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`seconds` is the median over runs of the time in one run, all turns of a loop together."""
+
+    kernel: KernelInfo  # with the sizes of this run; its flops are those of one turn
+    is_native: bool
+    seconds: float
+
+
+def profile(model: Model, inputs: Mapping[str, object] | Sequence[object], runs: int = 10) -> list[Timing]:
+    """In running order."""
+    model.run(inputs)
+    engine, tensors = model._engine, model._prepare(inputs)
+    if not isinstance(engine, HostEngine):
+        raise OarlockError(f"A model on {model.place} cannot be profiled")
+    regions = engine.regions if isinstance(engine, CompiledEngine) else {}
+    laps: defaultdict[Node, dict[int, Array]] = defaultdict(dict)
+    kernels: dict[Node, list[KernelInfo]] = {}
+
+    def step(node: Node, arrays: Sequence[Any], sizes: Sizes) -> list[Any]:
+        if node in regions:
+            infos = regions[node].op.kernels
+            outputs = regions[node].run(
+                arrays, sizes, laps[node].setdefault(run, np.zeros(1 + len(infos), np.int64))
+            )
+        else:
+            infos, start = (_info(node),), time.perf_counter_ns()
+            outputs = run_node(node, arrays, sizes)
+            laps[node].setdefault(run, np.zeros(2, np.int64))[1] += time.perf_counter_ns() - start
+        if node not in kernels:
+            kernels[node] = [_sized(info, sizes) for info in infos]
+        return outputs
+
+    timed = HostEngine(engine.graph, Interpreter(engine.graph.body, step))
+    for run in range(runs):  # noqa: B007  (`step` reads it)
+        timed.run(tensors)
+    return [
+        Timing(info, node in regions, float(nanoseconds) / 1e9)
+        for node, by_run in laps.items()
+        for info, nanoseconds in zip(kernels[node], np.median(list(by_run.values()), 0)[1:], strict=True)
+    ]
+
+
+def _info(node: Node) -> KernelInfo:
+    result = node.outputs[0].type if node.outputs else TensorType((0,), np.dtype(np.int64))
+    flops = node.op.flops(*(value.type for value in node.inputs))
+    return KernelInfo(node.op.name, (node.op.name,), result, flops, (node.origin,))
+
+
+def _sized(info: KernelInfo, sizes: Sizes) -> KernelInfo:
+    result = info.result.with_shape(substitute(size, sizes) for size in info.result.shape)
+    return KernelInfo(info.name, info.ops, result, substitute(info.flops, sizes), info.origins)
