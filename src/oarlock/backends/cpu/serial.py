@@ -45,7 +45,8 @@ def _elements(site: Site, shape: Shape) -> Iterator[list[Expr]]:
 
 
 def scan_kernel(site: Site, node: Node) -> None:
-    assert isinstance(op := node.op, Scan)
+    op = node.op
+    assert isinstance(op, Scan)
     x, out = site.read(node.inputs[0]), site.write(node.output)
     with _elements(site, x.shape) as index:
         step, new = index[op.axis], site.let("element", x.load(x.flat_index(index)))
@@ -54,7 +55,8 @@ def scan_kernel(site: Site, node: Node) -> None:
 
 
 def scatter_kernel(site: Site, node: Node) -> None:
-    assert isinstance(op := node.op, Scatter)
+    op = node.op
+    assert isinstance(op, Scatter)
     (x, rows, updates), out = map(site.read, node.inputs), site.write(node.output)
     with _elements(site, x.shape) as index:
         site.store(out, out.flat_index(index), x.load(x.flat_index(index)))
@@ -67,7 +69,8 @@ def scatter_kernel(site: Site, node: Node) -> None:
 
 def sort_kernel(site: Site, node: Node) -> None:
     """A heap holds the best so far with the worst of them on top, so most elements cost one comparison."""
-    assert isinstance(op := node.op, Sort)
+    op = node.op
+    assert isinstance(op, Sort)
     x, (values, indices) = site.read(node.inputs[0]), map(site.write, node.outputs)
     *batch, length = x.shape
     with site.parallel(product(batch), name="row") as task, site.if_(as_expr(op.count) > 0):
