@@ -35,7 +35,8 @@ def identifier(name: str) -> str:
 def global_identifier(name: str) -> str:
     """For a user's function or buffer, which must not stand in for one of the C library's."""
     safe = identifier(name)
-    return f"{safe}_" if _LIBRARY_PATTERN.fullmatch(safe) else safe
+    is_fit = identifier(safe) == safe and not _LIBRARY_PATTERN.fullmatch(safe)
+    return safe if is_fit else f"{safe[:56].rstrip('_')}_0"
 
 
 def string_literal(text: str) -> str:

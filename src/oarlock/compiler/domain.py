@@ -162,8 +162,9 @@ class Domain:
             for tensor in reads:
                 attachment = stage.stages[tensor].attachment
                 if attachment and attachment[0] is stage and attachment[1] in inner:
+                    reader, loop = quoted(stage.tensor.name), quoted(attachment[1].name)
                     raise stage.stages[tensor].refusal(
-                        f"{quoted(stage.tensor.name)} reads it after the reduction, outside {quoted(attachment[1].name)}"
+                        f"{reader} reads it after the reduction, outside {loop}"
                     )
 
     def _shares_storage(self) -> bool:

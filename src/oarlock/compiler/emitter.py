@@ -22,6 +22,7 @@ from oarlock.compiler.expr import (
     Const,
     Expr,
     Var,
+    as_dim,
     as_expr,
     binary,
     broadcast,
@@ -108,7 +109,7 @@ class Emitter:
 
     def value(self, node: Expr) -> Expr:
         if isinstance(node, Var):
-            bound = self._bound(node)
+            bound = self.binding(node)
             assert not isinstance(bound, Storage)
             return _ramp(bound, np.dtype(np.int64)) if isinstance(bound, Lanes) else bound
         names, depth = self.free[node], len(self._scopes) - 1
@@ -168,18 +169,18 @@ class Emitter:
         return _narrowed(self.target.lanes * 4 // widest, extent)
 
     def sweep(self, var: Var, start: Expr, stop: Expr, width: int, turn: Callable[[], None]) -> None:
-        """Runs `turn` on whole vectors, then on the rest under a mask."""
-        rest = self.builder.let("rest", maths.maximum(stop - start, 0) % width)
-        if not _is_zero(stop - rest - start):
-            with self.builder.range(start, stop - rest, step=width, name=var.name) as first:  # noqa: SIM117
-                with self.scope({var: Lanes(first, width)}):
-                    turn()
-
-        def tail() -> None:
-            with self.scope({var: Lanes(stop - rest, width, rest)}):
+        """Runs `turn` on whole vectors, then on the rest under a mask. `stop` is not below `start`."""
+        end = self.builder.let("end", start + (stop - start) // width * width)
+        if as_dim(end - start) != 0:
+            loop = self.builder.range(start, end, step=width, name=var.name)
+            with loop as first, self.scope({var: Lanes(first, width)}):
                 turn()
 
-        self.branch(rest > 0, tail)
+        def tail() -> None:
+            with self.scope({var: Lanes(end, width, self.builder.let("rest", stop - end))}):
+                turn()
+
+        self.branch(end < stop, tail)
 
     def accumulate(self, name: str, total: Var, term: Expr, count: Expr | None = None) -> None:
         """Only the first `count` lanes of the term take part, if given."""
@@ -189,17 +190,17 @@ class Emitter:
             term = select(maths.first_lanes(count, lanes), term, identity(name, term.type))
         self.builder.assign(total, combine(name, total, term))
 
-    def _bound(self, name: Name) -> Binding:
+    def binding(self, name: Name) -> Binding:
         return next(scope.names[name] for scope in reversed(self._scopes) if name in scope.names)
 
     def storage(self, tensor: Tensor) -> Storage:
-        storage = self._bound(tensor)
+        storage = self.binding(tensor)
         assert isinstance(storage, Storage)
         return storage
 
     def _lane_variable(self, node: Expr) -> tuple[Var, Lanes] | None:
         for name in self.free[node]:
-            if isinstance(name, Var) and name is not GUARD and isinstance(lanes := self._bound(name), Lanes):
+            if isinstance(name, Var) and name is not GUARD and isinstance(lanes := self.binding(name), Lanes):
                 return name, lanes
         return None
 
@@ -262,9 +263,9 @@ class Emitter:
         found = self._lane_variable(node)
         assert found is not None
         var, lanes = found
-        with self.builder.range(lanes.width if lanes.count is None else lanes.count, name="lane") as lane:  # noqa: SIM117
-            with self.scope({var: lanes.first + lane}):
-                yield lane
+        loop = self.builder.range(lanes.width if lanes.count is None else lanes.count, name="lane")
+        with loop as lane, self.scope({var: lanes.first + lane}):
+            yield lane
 
     def _lane_by_lane(self, node: Expr, scalar: Callable[[], Expr]) -> Expr:
         lanes = self.lanes_of(node)
@@ -296,17 +297,16 @@ class Emitter:
             with self.builder.range(start, stop, name=node.axis.name) as k, self.scope({node.axis: k}):
                 self.accumulate(node.name, total, self.value(node.body))
 
-        self.branch(
-            start < stop if GUARD in self.free[node.body] or isinstance(length, Const) else TRUE, fold
-        )
+        needs_guard = GUARD in self.free[node.body] or isinstance(length, Const)
+        self.branch(start < stop if needs_guard else TRUE, fold)
         return self.builder.let(total.name, across(node.name, total)) if in_vectors else total
 
     def _fold_vectors(self, node: Reduce, total: Var, start: Expr, stop: Expr) -> None:
-        width, length = total.type.lanes, stop - start
-        step = width * _PARTIAL_TOTALS
+        width, length = total.type.lanes, maths.maximum(stop - start, 0)
+        step, stop = width * _PARTIAL_TOTALS, self.builder.let("stop", start + length)
         if not isinstance(length, Const) or length.value >= 4 * step:
             totals = [total, *(self.builder.variable(total.name, total) for _ in range(_PARTIAL_TOTALS - 1))]
-            end = self.builder.let("end", start + maths.maximum(length, 0) // step * step)
+            end = self.builder.let("end", start + length // step * step)
             with self.builder.range(start, end, step=step, name=node.axis.name) as first, self.scope({}):
                 for turn, partial in enumerate(totals):
                     with self.scope({node.axis: Lanes(first + turn * width, width)}):
@@ -347,10 +347,6 @@ def _narrowed(width: int, extent: Dim) -> int:
 
 def _ramp(lanes: Lanes, dtype: np.dtype[np.integer]) -> Expr:
     return maths.pack([cast(lane, dtype) for lane in range(lanes.width)]) + cast(lanes.first, dtype)
-
-
-def _is_zero(value: Expr) -> bool:
-    return isinstance(value, Const) and value.value == 0
 
 
 def _is_index_arithmetic(value: Expr) -> bool:

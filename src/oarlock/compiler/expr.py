@@ -106,6 +106,22 @@ class Expr:
     def __abs__(self) -> Expr:
         return Call("abs", (self,), self.type)
 
+    def __pow__(self, exponent: Operand) -> Expr:
+        """A small whole power is a product, and keeps an integer one."""
+        from oarlock.compiler.maths import power
+
+        if type(exponent) is int and 1 <= exponent <= 8:
+            return self if exponent == 1 else self ** (exponent - 1) * self
+        return power(self, exponent)
+
+    def __rpow__(self, base: Operand) -> Expr:
+        return unify(base, self)[0] ** self
+
+    def __repr__(self) -> str:
+        from oarlock.compiler.ir_printer import format_expression
+
+        return format_expression(self)
+
     def __bool__(self) -> bool:
         raise OarlockError("an expression has no truth value while it is built: use select, & and |")
 
@@ -198,6 +214,8 @@ def as_expr(value: Operand, like: Type | None = None) -> Expr:
     if isinstance(value, bool):
         return Const(value, like or BOOL)
     if isinstance(value, int):
+        if like is not None and like.dtype.kind in "iu" and like.dtype.itemsize < 4:
+            like = like if np.iinfo(like.dtype).min <= value <= np.iinfo(like.dtype).max else INT32
         return Const(value, like if like is not None and not like.is_bool else INDEX)
     if isinstance(value, float):
         return Const(value, like if like is not None and like.is_float else FLOAT32)

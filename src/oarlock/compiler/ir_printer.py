@@ -114,7 +114,9 @@ class _Printer:
 
     def _node(self, node: Expr) -> tuple[str, int]:
         if isinstance(node, Size):
-            return str(node.dim), _TIGHT if node.dim.atom else 3
+            if (atom := node.dim.atom) and atom.kind == "floordiv":
+                return str(atom)[1:-1], 4
+            return str(node.dim), _TIGHT if atom else 3
         if isinstance(node, Call) and node.name in _INFIX:
             spelling, strength = _INFIX[node.name]
             left = self.text(node.args[0], max(strength, 3))

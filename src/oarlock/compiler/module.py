@@ -101,6 +101,7 @@ class Module:
         file, name = self._file(), global_identifier(self.name)
         lines = [f"/* {name}, for {self.target} */"]
         if inline_builtins:
+            lines += ['#pragma GCC diagnostic ignored "-Wunused-function"']
             lines += [(NATIVE / "context.h").read_text("utf-8"), *self._opening(file)]
             lines += file.intrinsics.definitions.values()
         else:

@@ -165,10 +165,9 @@ class Nest:
         elif self._is_vector(loop, self._in_registers):
             emitter.sweep(var, as_expr(0), self.builder.let("turns", extent), self._width(loop), inside)
         elif not (isinstance(extent, Const) and extent.value <= 0):
-            extent = self.builder.let("turns", extent)
-            with self.builder.range(extent, name=loop.name, kind=loop.kind) as turn:  # noqa: SIM117
-                with emitter.scope({var: turn, GUARD: turn} if loop.is_reduction else {var: turn}):
-                    inside()
+            turns = self.builder.range(self.builder.let("turns", extent), name=loop.name, kind=loop.kind)
+            with turns as turn, emitter.scope({var: turn, GUARD: turn} if loop.is_reduction else {var: turn}):
+                inside()
 
     def _unroll(self, loop: Loop, most: int, extent: Expr, inside: Action) -> None:
         step, turns, copies = self._step(loop), self._turns, self._copies
@@ -198,7 +197,7 @@ class Nest:
             return
 
         def guarded() -> None:
-            with emitter.scope({var: emitter.value(var)}):  # nothing that depends on it may leave the guard
+            with emitter.scope({var: emitter.binding(var)}):  # nothing that depends on it may leave the guard
                 inside()
 
         condition = TRUE
@@ -209,7 +208,7 @@ class Nest:
 
     def _peel(self, split: Split, inside: Action) -> None:
         whole = self._extent(split.whole)
-        rest = {} if as_dim(whole) is None else {split.inner: whole % split.factor}
+        rest = {split.inner: whole % split.factor} if isinstance(whole, Const) else {}
         self.emitter.branch(
             self._left(split) >= split.factor,
             partial(self._knowing, {split.inner: as_expr(split.factor)}, inside),

@@ -178,9 +178,9 @@ class _DefaultSchedule:
         for row in rows:
             if row.axis in self.inliner.origins:
                 self.stage.vectorized_axes.add(self.inliner.origins[row.axis])
-        if folding and vector is None and not _is_short(folding[-1].extent):
-            if self._is_contiguous(self.variables[folding[-1]], self.formulas[0]):
-                self.stage.vectorize(folding[-1])
+        for last in folding[-1:] if vector is None else ():
+            if not _is_short(last.extent) and self._is_contiguous(self.variables[last], self.formulas[0]):
+                self.stage.vectorize(last)
         return bool(rows)
 
     def _tiled(

@@ -1,0 +1,163 @@
+"""Every operator on every dtype, in scalars and in vectors, against NumPy."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.compiled import build, fenced, result_of
+
+from oarlock import te
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+FLOATS = ["float16", BFLOAT16, "float32", "float64"]
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, 2.5, -1.5]
+
+
+def run_all(formulas, *arrays):
+    """Each formula in scalars and in vectors, from one library. They must agree with each other."""
+    inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
+    outputs = [
+        te.compute(arrays[0].shape, lambda i: formula(te, *(x[i] for x in inputs)))  # noqa: B023
+        for formula in formulas
+        for _ in range(2)
+    ]
+    stages = te.create_stages(outputs)
+    for output in outputs[1::2]:
+        stages[output].vectorize(0)
+    results = [fenced(np.zeros(output.shape, output.dtype)) for output in outputs]
+    build(stages, [*inputs, *outputs])(*map(fenced, arrays), *results)
+    return list(zip(results[::2], results[1::2], strict=True))
+
+
+class OnArrays:
+    maximum, minimum, select = np.maximum, np.minimum, np.where
+
+    def cast(array, dtype):
+        return array.astype(dtype)
+
+
+def assert_exact(formulas, *arrays):
+    for number, (formula, results) in enumerate(zip(formulas, run_all(formulas, *arrays), strict=True)):
+        with np.errstate(all="ignore"):
+            expected = formula(OnArrays, *arrays)
+        for result in results:
+            assert result.dtype == expected.dtype, number
+            wide = np.float64 if result.dtype == BFLOAT16 else result.dtype
+            np.testing.assert_array_equal(result.astype(wide), expected.astype(wide), f"formula {number}")
+
+
+ON_NUMBERS = [
+    lambda x, a, b: a + b,
+    lambda x, a, b: -(a - b),
+    lambda x, a, b: a * b,
+    lambda x, a, b: abs(a) ** 2,
+    lambda x, a, b: x.maximum(a, b),
+    lambda x, a, b: x.minimum(a, b),
+    lambda x, a, b: (a < b) | (a == b),
+    lambda x, a, b: x.select(a != b, a, b),
+    lambda x, a, b: x.cast(a, "bool"),
+    lambda x, a, b: x.cast(a >= b, a.dtype),
+    lambda x, a, b: x.cast(a, "float32"),
+]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers(dtype):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = random.integers(limits.min, limits.max, (2, 37), dtype, endpoint=True)
+    a[:4], b[:4], b[20:] = (limits.min, limits.max, 0, 5), (1, limits.max, 3, 0), b[20:] % 9
+    bits = [lambda x, a, b: a // b, lambda x, a, b: a % b, lambda x, a, b: (~a & b) ^ (a >> 2)]
+    assert_exact([*ON_NUMBERS, *bits, lambda x, a, b: a < 300, lambda x, a, b: x.cast(a, "int8")], a, b)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_floats(dtype):
+    a, b = (np.random.default_rng(0).normal(size=(2, 37)) * 50).astype(dtype)
+    a[:8], b[4:12] = SPECIAL, SPECIAL
+    assert_exact([*ON_NUMBERS, lambda x, a, b: a / b, lambda x, a, b: x.cast(a, "float64")], a, b)
+
+
+def test_conditions():
+    a, b = np.random.default_rng(0).random((2, 37)) < 0.5
+    formulas = [
+        lambda x, a, b: (a & ~b) ^ a,
+        lambda x, a, b: a < b,
+        lambda x, a, b: x.maximum(a, b),
+        lambda x, a, b: x.minimum(a, b),
+        lambda x, a, b: x.select(a, b, ~b),
+        lambda x, a, b: x.cast(a, "float64"),
+        lambda x, a, b: x.select(a, 100_000, 1) * 100_000,
+    ]
+    assert_exact(formulas, a, b)
+
+
+@pytest.mark.parametrize("half", FLOATS[:2], ids=str)
+def test_every_half_converts_exactly_and_rounds_to_even(half):
+    every = np.arange(2**16, dtype=np.uint16).view(half)
+    assert_exact([lambda x, a: x.cast(a, "float32")], every)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        middles = wide[1:] / 2 + wide[:-1] / 2
+        near = [np.nextafter(middles, np.float32(side)) for side in (-np.inf, np.inf)]
+    assert_exact(
+        [lambda x, a: x.cast(a, half)],
+        np.concatenate([wide, middles, *near, np.float32([65519, 65520, 1e9])]),
+    )
+
+
+FUNCTIONS = {
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "tanh")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh")},
+    **{name: getattr(np, name) for name in ("asinh", "acosh", "atanh", "floor", "ceil", "trunc", "round")},
+    **{name: getattr(np, name) for name in ("abs", "sign", "isnan")},
+    "erf": np.vectorize(math.erf),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [pytest.param("float16", 2e-3, marks=pytest.mark.slow), ("float32", 2e-6), ("float64", 1e-14)],
+)
+def test_maths(dtype, tolerance):
+    x = np.array([*SPECIAL, *np.linspace(-7, 7, 45)], dtype)
+    formulas = [lambda _, a, name=name: getattr(te, name)(a) for name in FUNCTIONS]
+    formulas += [lambda _, a: 2**a, lambda _, a: te.atan2(a, 2), lambda _, a: te.clamp(te.fmod(a, 3), -1, 2)]
+    twins = [*FUNCTIONS.values(), np.exp2, lambda a: np.arctan2(a, 2), lambda a: np.fmod(a, 3).clip(-1, 2)]
+    for twin, results in zip(twins, run_all(formulas, x), strict=True):
+        with np.errstate(all="ignore"):
+            expected = twin(x.astype(np.float64)).astype(np.float64)
+        for result in results:
+            np.testing.assert_allclose(result, expected, tolerance, tolerance * 1e-2, err_msg=str(twin))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "float16", "float64"])
+def test_reductions(dtype):
+    n, x = te.var("n"), np.random.default_rng(0).integers(1, 3, (3, 70)).astype(dtype)
+    x[:, 7:] = 1
+    A, k = te.placeholder((3, n), dtype), te.reduce_axis(n)
+    folds = [te.sum, te.prod, te.max, te.min]
+    outputs = [te.compute((3,), lambda i: fold(A[i, k], k)) for fold in folds]  # noqa: B023
+    stages = te.create_stages(outputs)
+    for output in outputs:
+        stages[output].vectorize(k)
+    kernel, results = build(stages, [A, *outputs]), np.zeros((4, 3), dtype)
+    for size in (1, 7, 16, 70):
+        kernel(fenced(x[:, :size]), *results)
+        np.testing.assert_array_equal(results, [f(x[:, :size], 1) for f in (np.sum, np.prod, np.max, np.min)])
+    kernel(x[:, :0], *results)
+    limits = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    assert results[:, 0].tolist() == [0, 1, *limits]
+
+
+def test_a_half_total_is_rounded_once_under_any_order():
+    A, k = te.placeholder((3000, 5), "float16"), te.reduce_axis(3000)
+    B = te.compute((5,), lambda i: te.sum(A[k, i], k))
+    stages = te.create_stages([B])
+    stages[B].reorder(k, 0)
+    assert (
+        result_of(build(stages, [A, B]), 5, "float16", np.ones((3000, 5), "float16")).tolist() == [3000] * 5
+    )
