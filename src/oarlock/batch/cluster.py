@@ -8,9 +8,11 @@ import logging
 import os
 import pickle
 import site
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,6 @@ from oarlock.compiler import cache
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.place import as_place
 
-try:
-    import ray
-    import ray.data
-except ImportError:
-    raise OarlockError("Running on Ray needs Ray Data: install Oarlock with its extra `ray`") from None
-
 Row = dict[str, Any]
 
 _TASKS_PER_DATASET = 100_000  # bounds this process's memory; each dataset starts its own actors
@@ -35,6 +31,12 @@ _TASKS_PER_BLOCK = 16
 
 class RayRunner:
     def __init__(self, model: PortableModel, workers: int | None, address: str) -> None:
+        if not (find_spec("ray") and find_spec("pyarrow")):
+            raise OarlockError("Running on Ray needs Ray Data: install Oarlock with its extra `ray`")
+        if address.startswith("ray://"):
+            raise OarlockError(
+                "Ray Data does not run over ray://; start the job on a node, with HOST:PORT or auto"
+            )
         self._model, self._workers, self._address = model, workers, address
         self._tasks: list[Task] = []
         self._cleanup = ExitStack()
@@ -47,8 +49,9 @@ class RayRunner:
         tasks, self._tasks = self._tasks, []
         if not tasks:
             return
-        if not ray.is_initialized():
-            self._cleanup.enter_context(_connection(self._address))
+        self._cleanup.enter_context(_connection(self._address))
+        import ray
+
         try:
             for row in self._dataset(tasks).iter_rows():
                 if row["fatal"]:
@@ -62,6 +65,8 @@ class RayRunner:
         self._cleanup.close()
 
     def _dataset(self, tasks: list[Task]) -> Any:
+        import ray.data
+
         cpus, gpus = self._model.threads, int(as_place(self._model.place).kind == "cuda")
         room = sum(
             int(min(have.get("CPU", 0) // cpus, have.get("GPU", 0) if gpus else have.get("CPU", 0)))
@@ -126,27 +131,32 @@ def _save(task: Task, result: bytes) -> str | None:
 
 @contextmanager
 def _connection(address: str) -> Iterator[None]:
-    if address.startswith("ray://"):
-        raise OarlockError(
-            "Ray Data does not run over ray://; start the job on a node, with HOST:PORT or auto"
-        )
+    """A program that has connected to Ray by itself keeps its connection."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
     with ExitStack() as stack:
         options: dict[str, Any] = {"logging_level": logging.ERROR}
+        stack.enter_context(
+            _environment({"RAY_BACKEND_LOG_LEVEL": os.getenv("RAY_BACKEND_LOG_LEVEL", "fatal")})
+        )
         if address == "local":
             stack.enter_context(private_cluster_environment())
-            options |= {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            options["include_dashboard"] = False
+        import ray.data  # not sooner: it reads the environment as it is imported
+
         stack.callback(ray.shutdown)
         try:
             ray.init(address, **options)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise OarlockError(f"Cannot reach Ray at {quoted(address)}: {quoted(error, 500)}") from error
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         yield
 
 
 @contextmanager
 def private_cluster_environment() -> Iterator[None]:
-    """For starting a Ray that talks only to this machine.
+    """For importing and starting a Ray that talks only to this machine.
 
     With usage reports off, its head still asks cloud metadata servers where it runs, unless a launcher's file
     in the home folder tells it. So it gets a home of its own.

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from rich.filesize import decimal
-from typer import Exit, Option
+from typer import Option
 
 import oarlock
 from oarlock.cli import options
@@ -53,8 +53,6 @@ def doctor(
             if finding.remedy:
                 rows.append((plain(""), plain(""), plain(finding.remedy, "cyan")))
         print_table(["", "", ""], rows)
-    if not clear_cache and any(finding.status == "problem" for finding in findings.values()):
-        raise Exit(1)
 
 
 def _examine(check: Callable[[], Finding]) -> Finding:

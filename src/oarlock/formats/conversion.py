@@ -56,12 +56,13 @@ def save_weights(weights: Weights, target: Path, program: PathLike | None = None
         return _save_new_model(weights, locate(program), target)
     try:
         model = locate(target)
+        wanted = read_program(model)
     except OarlockError as error:
         raise OarlockError(
             f"The target must end in {', '.join(_WRITERS)}, or be a model whose weights to replace, or be a "
             f"new folder with --program: {error}"
         ) from None
-    return _replace_weights(weights, model)
+    return _replace_weights(_in_stored_order(weights, wanted, model.name), model)
 
 
 def model_weights(model: ModelSource, program: Program) -> Weights:
@@ -134,8 +135,7 @@ def _save_new_model(weights: Weights, model: ModelSource, folder: Path) -> Path:
     return folder / "inference.pdiparams"
 
 
-def _replace_weights(weights: Weights, model: ModelSource) -> Path:
-    ordered = _in_stored_order(weights, read_program(model), model.name)
+def _replace_weights(ordered: list[Array], model: ModelSource) -> Path:
     program_path = Path(model.name)
     if not program_path.is_file() or (model.params is None and model.separate_params):
         raise OarlockError(

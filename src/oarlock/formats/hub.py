@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.files import PathLike, as_path
@@ -26,10 +27,17 @@ def _fetch(address: str) -> Path:
         raise OarlockError(f"{quoted(address)} is not of the form hf://OWNER/NAME[@REVISION][/PATH]")
     try:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils.tqdm import tqdm
     except ImportError:
         raise OarlockError(
             f"{quoted(address)} needs huggingface_hub: install Oarlock with its extra `hub`"
         ) from None
+
+    class TerminalBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options["disable"] = options.get("disable") or None  # None is tqdm's "unless on a terminal"
+            super().__init__(*arguments, **options | {"leave": False})  # type: ignore[no-untyped-call]
+
     wanted = None
     if inside.name:  # a folder, a file or a prefix, and what may belong to it
         stems = glob.escape(str(inside)), glob.escape(str(inside.with_suffix("")))
@@ -39,6 +47,7 @@ def _fetch(address: str) -> Path:
         snapshot = snapshot_download(
             match[1],
             revision=match[2] and unquote(match[2]),
+            tqdm_class=TerminalBar,
             allow_patterns=wanted,
             ignore_patterns=[f"*{suffix}" for suffix in _OTHER_WEIGHTS if suffix != inside.suffix],
         )

@@ -128,7 +128,7 @@ class Decoder:
             if core.sides.min() < _THINNEST_TEXT:
                 continue
             score = mean_inside(chances, core.corners())
-            whole = core.grown(round(self.unclip_ratio * core.sides.prod() / (2 * core.sides.sum())))
+            whole = core.grown(self.unclip_ratio * core.sides.prod() / (2 * core.sides.sum()))
             if score >= self.threshold and whole.sides.min() >= _THINNEST_TEXT + 2:
                 corners = np.rint(whole.corners() * size / chances.shape[::-1]).clip(0, size)
                 boxes.append(Box("text", score, corners.astype(int).tolist()))

@@ -15,8 +15,22 @@ class Rectangle:
     axes: Array  # two unit vectors
     sides: Array
 
+    @classmethod
+    def around(cls, points: list[tuple[int, int]]) -> "Rectangle":
+        """The smallest, at any angle. One of its sides always lies on an edge of the hull."""
+        hull = np.array(_hull(points), np.float64)
+        edges = np.roll(hull, -1, 0) - hull if len(hull) > 1 else np.array([[1.0, 0.0]])
+        along = edges / np.hypot(*edges.T)[:, None]
+        frames = np.stack([along, along[:, ::-1] * (-1, 1)], 1)
+        reach = frames @ hull.T
+        low, high = reach.min(2), reach.max(2)
+        best = (high - low).prod(1).argmin()
+        return cls((low[best] + high[best]) / 2 @ frames[best], frames[best], high[best] - low[best])
+
     def grown(self, margin: float) -> "Rectangle":
-        return Rectangle(self.centre, self.axes, self.sides + 2 * margin)
+        """In whole pixels, cut off before and rounded after, as PaddleOCR's polygon library does it."""
+        points = np.trunc(self.corners())[:, None] + margin * np.concatenate([self.axes, -self.axes])
+        return self.around([(x, y) for x, y in np.rint(points).astype(int).reshape(-1, 2).tolist()])
 
     def corners(self) -> Array:
         """Clockwise from the top left."""
@@ -28,16 +42,8 @@ class Rectangle:
 
 
 def rectangles(mask: Array) -> Iterator[Rectangle]:
-    """The smallest rectangle, at any angle, around the pixel centres of each region, from the top down."""
-    for points in _regions(mask):
-        hull = np.array(_hull(points), np.float64)
-        edges = np.roll(hull, -1, 0) - hull if len(hull) > 1 else np.array([[1.0, 0.0]])
-        along = edges / np.hypot(*edges.T)[:, None]
-        frames = np.stack([along, along[:, ::-1] * (-1, 1)], 1)  # one side always lies on an edge of the hull
-        reach = frames @ hull.T
-        low, high = reach.min(2), reach.max(2)
-        best = (high - low).prod(1).argmin()
-        yield Rectangle((low[best] + high[best]) / 2 @ frames[best], frames[best], high[best] - low[best])
+    """One around the pixel centres of each region, from the top down."""
+    return map(Rectangle.around, _regions(mask))
 
 
 def mean_inside(values: Array, corners: Array) -> float:
@@ -46,7 +52,9 @@ def mean_inside(values: Array, corners: Array) -> float:
     right, bottom = np.ceil(corners.max(0)).clip(0, limit).astype(int).tolist()
     window = values[top : bottom + 1, left : right + 1]
     mask = Image.new("1", (window.shape[1], window.shape[0]))
-    ImageDraw.Draw(mask).polygon((corners - (left, top)).astype(int).ravel().tolist(), 1)
+    canvas, outline = ImageDraw.Draw(mask), (corners - (left, top)).astype(int).ravel().tolist()
+    canvas.polygon(outline, 1)
+    canvas.line(outline + outline[:2], 1)  # OpenCV counts the whole outline as inside
     return float(window[np.asarray(mask)].mean())
 
 

@@ -109,7 +109,7 @@ def _area(old: int, new: int) -> Taps:
 
 
 def _enlarging_area(old: int, new: int) -> Taps:
-    first = (np.arange(new) * (old / new)).astype(np.intp)
+    (first,), _ = _nearest(old, new)
     spill = (np.arange(1, new + 1) - (first + 1) * (new / old)).astype(np.float32).clip(0) % 1
     return np.stack([first, first + 1]), np.stack([1 - spill, spill])
 

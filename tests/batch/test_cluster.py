@@ -1,0 +1,72 @@
+"""Real Ray, on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.commands import line_array, refusal
+
+import oarlock as ol
+from oarlock.demo import MODEL
+
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra `ray`")
+
+
+def make_inputs(folder, count):
+    folder.mkdir()
+    for index in range(count):
+        np.save(folder / f"{index}.npy", line_array(32 + index % 9 * 4, index))
+    (folder / "bad.png").write_text("no picture")
+    return folder
+
+
+def assert_results(inputs, outputs):
+    model, names = ol.load(MODEL, engine="reference"), sorted(path.name for path in inputs.glob("*.npy"))
+    assert sorted(path.name for path in outputs.iterdir()) == [f"{name}.npz" for name in names]
+    for name in names:
+        (found,) = np.load(outputs / f"{name}.npz").values()
+        np.testing.assert_allclose(found, model(np.load(inputs / name))[0], atol=1e-4)
+
+
+def test_the_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "extra `ray`" in refusal("batch", MODEL, MODEL, "-o", tmp_path, "--ray", "local")
+
+
+@pytest.mark.slow
+@needs_ray
+def test_ray_local_gives_the_same_files_and_messages(tmp_path):
+    inputs = make_inputs(tmp_path / "in", 6)
+    command = [sys.executable, "-m", "oarlock", "batch", MODEL, "in", "-o", "out", "--ray", "local"]
+    for summary in ("6 written, 0 skipped, 1 failed", "0 written, 6 skipped, 0 failed"):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+        assert done.stdout.startswith(summary), done
+        assert done.returncode == done.stderr.count("bad.png") == (inputs / "bad.png").exists()
+        (inputs / "bad.png").unlink(missing_ok=True)
+    assert_results(inputs, tmp_path / "out")
+
+
+@pytest.mark.slow
+@needs_ray
+def test_two_nodes_lose_a_worker_and_no_result(tmp_path):
+    inputs = make_inputs(tmp_path / "in", 400)
+    environment = os.environ | {"OARLOCK_CACHE_DIR": str(tmp_path / "driver")}
+    script = [sys.executable, Path(__file__).with_name("two_nodes.py")]
+    done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert sorted(report["written"]) == sorted(path.name for path in inputs.glob("*.npy"))
+    assert report["failed"] == ["bad.png"]
+    assert report["killed after"] < 400 and report["killed"] not in report["workers at the end"]
+    assert_results(inputs, tmp_path / "out")
+
+    # Each node compiled the model for its own CPU, though none could read its files. The driver did not.
+    first, second = ({path.name for path in (tmp_path / node).glob("*entry")} for node in ("first", "second"))
+    assert first and len(first) == len(second)
+    assert not list((tmp_path / "driver").glob("*entry"))
+    assert report["own dataset"] == [[index, [16, 16]] for index in range(8)]

@@ -1,0 +1,122 @@
+import os
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.commands import line_array, oarlock, refusal
+
+import oarlock as ol
+from oarlock.batch import run_folder
+from oarlock.demo import MODEL, PICTURE
+from oarlock.formats.conversion import load_weights, save_weights
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    folder = tmp_path / "输入 files"
+    (folder / "deep").mkdir(parents=True)
+    shutil.copy(PICTURE, folder / "a.png")
+    Image.open(PICTURE).save(folder / "a.JPG")
+    np.save(folder / "a.npy", line_array(40))
+    np.savez(folder / "a.npz", x=line_array(48))
+    np.save(folder / "deep/a.npy", line_array(56))
+    (folder / "notes.txt").write_text("no input")
+    (folder / "._a.png").write_text("nor this")
+    return folder
+
+
+def listing(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def only_array(path):
+    with np.load(path) as archive:
+        (array,) = archive.values()
+    return array
+
+
+def counts(*arguments, status=0):
+    report = oarlock("batch", *arguments, "--json", status=status).json
+    return report["written"], report["skipped"], report["failed"]
+
+
+def test_each_input_gets_a_result_of_its_own(inputs, tmp_path):
+    out = tmp_path / "out"
+    assert counts(MODEL, inputs, "--output", out) == (5, 0, 0)
+    assert listing(out) == ["a.JPG.npz", "a.npy.npz", "a.npz.npz", "a.png.npz", "deep/a.npy.npz"]
+    for name in listing(out):
+        oarlock("run", MODEL, inputs / name.removesuffix(".npz"), "-o", tmp_path / "alone.npz")
+        np.testing.assert_allclose(only_array(out / name), only_array(tmp_path / "alone.npz"), atol=1e-6)
+
+
+def test_a_second_run_redoes_only_what_changed(inputs, tmp_path):
+    job = inputs, "-o", (out := inputs / "results")
+    counts(MODEL, *job)
+    before = (out / "a.png.npz").stat()
+    assert counts(MODEL, *job) == (0, 5, 0)
+    np.save(inputs / "a.npy", line_array(80))
+    (out / "a.npz.npz").write_bytes((out / "a.npz.npz").read_bytes()[:100])
+    (out / "a.JPG.npz").unlink()
+    (draft := out / "deep/.oarlock-0123.tmp").touch()
+    os.utime(draft, (0, 0))
+    assert counts(MODEL, *job) == (3, 2, 0)
+    assert (out / "a.png.npz").stat().st_mtime_ns == before.st_mtime_ns
+    assert only_array(out / "a.npy.npz").shape == (1, 20, 16) and not draft.exists()
+
+    weights = load_weights(MODEL)
+    weights["linear_0.b_0"][0] += 1
+    save_weights(weights, tmp_path / "retrained", MODEL)
+    assert counts(tmp_path / "retrained", *job) == (5, 0, 0)
+
+
+def test_bad_files_are_named_and_the_rest_go_on(inputs, tmp_path):
+    (inputs / "cut.png").write_bytes(PICTURE.read_bytes()[:500])
+    (inputs / "empty.npz").touch()
+    np.save(inputs / "flat.npy", np.zeros(3, np.float32))
+    np.savez(inputs / "misnamed.npz", y=line_array())
+    (inputs / "dangling.png").symlink_to("nowhere")
+    os.mkfifo(inputs / "pipe.png")
+    done = oarlock("batch", MODEL, inputs, "-o", tmp_path / "out", status=1)
+    assert done.out.startswith("5 written, 0 skipped, 6 failed") and done.err.count("\n") == 6
+    for name in ("cut.png", "empty.npz", "flat.npy", "misnamed.npz", "dangling.png", "pipe.png"):
+        assert name in done.err
+    assert len(listing(tmp_path / "out")) == 5
+
+
+def test_a_failed_write_leaves_nothing(inputs, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    outcomes = run_folder(MODEL, inputs, tmp_path / "out")
+    monkeypatch.setattr(os, "fsync", full)
+    assert ["No space left" in outcome.error for outcome in outcomes] == [True] * 5
+    assert listing(tmp_path / "out") == []
+
+
+def test_memory_does_not_grow_with_the_files(tmp_path):
+    def peak(count):
+        (folder := tmp_path / str(count)).mkdir()
+        for index in range(count):
+            os.link(tmp_path / "x.npy", folder / f"{index}.npy")
+        outcomes = run_folder(MODEL, folder, folder / "out", workers=1)
+        tracemalloc.start()
+        try:
+            assert sum(outcome.status == "written" for outcome in outcomes) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    np.save(tmp_path / "x.npy", line_array(256))
+    assert peak(10) + 1_000_000 > peak(100)  # the inputs alone would be 10 MB
+
+
+def test_a_job_that_cannot_start_says_why(inputs, tmp_path):
+    (tmp_path / "nothing").mkdir()
+    assert "not a folder" in refusal("batch", MODEL, tmp_path / "absent", "-o", tmp_path / "out")
+    assert "holds no inputs" in refusal("batch", MODEL, tmp_path / "nothing", "-o", tmp_path / "out")
+    assert "folder of their own" in refusal("batch", MODEL, inputs, "-o", inputs / "deep/..")
+    assert "Cannot make the folder" in refusal("batch", MODEL, inputs, "-o", inputs / "a.png")
+    with pytest.raises(ol.OarlockError, match="does not exist"):
+        run_folder(tmp_path / "absent", inputs, tmp_path / "out")

@@ -1,0 +1,40 @@
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from support.commands import line_array
+
+import oarlock as ol
+from oarlock.batch import PortableModel, Predictor
+from oarlock.demo import MODEL, PICTURE
+
+
+@pytest.fixture(scope="module")
+def predictor(tmp_path_factory):
+    """Made as on a machine that has none of the model's files."""
+    folder = shutil.copytree(MODEL, tmp_path_factory.mktemp("driver") / "model")
+    message = pickle.dumps(PortableModel(folder))
+    shutil.rmtree(folder)
+    return Predictor(pickle.loads(message))
+
+
+@pytest.mark.parametrize("widths", [(64, 64, 64), (40, 64, 48)])
+def test_rows_are_samples(predictor, widths):
+    rows = [line_array(width, seed)[0] for seed, width in enumerate(widths)]
+    column = np.stack(rows) if len(set(widths)) == 1 else np.fromiter(rows, object)
+    result = predictor({"id": np.arange(3), "x": column})
+    model = ol.load(MODEL, engine="reference")
+    assert list(result) == ["id", model.outputs[0].name]
+    for row, found in zip(rows, result[model.outputs[0].name], strict=True):
+        np.testing.assert_allclose(found, model(row[None])[0].numpy()[0], atol=1e-4, strict=True)
+
+
+def test_pictures_are_prepared(predictor):
+    (column,) = predictor({"bytes": np.array([PICTURE.read_bytes()] * 2, object)}).values()
+    assert column.shape == (2, 1, 63, 16)
+
+
+def test_missing_columns_are_named(predictor):
+    with pytest.raises(ol.OarlockError, match="columns 'image'; expected the model's inputs, 'x'"):
+        predictor({"image": line_array()})
