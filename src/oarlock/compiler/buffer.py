@@ -84,6 +84,9 @@ class Buffer:
         """From a flat index, which `offset` is not added to."""
         return Load(self, as_expr(index), lanes, partial_count(count, lanes))
 
+    def element(self, *indices: Operand) -> Expr:
+        return self.load(self.flat_index(indices))
+
     def address(self, index: Operand = 0) -> Expr:
         return Address(self, as_expr(index))
 

@@ -54,7 +54,7 @@ class _Convolution(Op):
         """Multiply each group of channels by its [in, out] matrix."""
         groups, inputs, outputs = matrices.shape
         if inputs == outputs == 1:
-            return np.multiply(pixels, matrices.reshape(groups))  # type: ignore[no-any-return]
+            return np.multiply(pixels, matrices.reshape(groups))
         rows = pixels.reshape(-1, groups, inputs).transpose(1, 0, 2)
         mixed: Array = (rows @ np.ascontiguousarray(matrices)).transpose(1, 0, 2)
         return mixed.reshape(*pixels.shape[:3], groups * outputs)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock.compiler import tensor as te
-from oarlock.compiler.expr import Expr
+from oarlock.compiler.expr import Expr, cast
 from oarlock.core.symbolic import Dim, bounds
 from oarlock.graph.guards import require, require_at_least
 from oarlock.graph.op import op
@@ -86,9 +86,7 @@ class _Pool(Formula):
             if self.kind == "sum":
                 return te.sum(x[n, row, column, c], window)
             if self.kind == "mean":
-                return te.sum(x[n, row, column, c], window) / EXPRESSIONS.cast(
-                    height * width, working_dtype(x.dtype)
-                )
+                return te.sum(x[n, row, column, c], window) / cast(height * width, working_dtype(x.dtype))
             largest: Expr = EXPRESSIONS.maximum(te.max(x[n, row, column, c], window), _lowest(x))
             if self.kind == "max":
                 return largest

@@ -78,7 +78,7 @@ class RoiAlign(Formula):
             out, valid_indices(images, len(x), False, _IMAGE), regions, strict=True
         ):
             (rows, down), (columns, across) = (
-                self._weights(k, *region[k::2], x.shape[1 + k]) for k in (0, 1)
+                self._weights(k, region[k], region[2 + k], x.shape[1 + k]) for k in (0, 1)
             )
             pooled[...] = across @ np.tensordot(down, x[image, rows, columns], 1)
         return out

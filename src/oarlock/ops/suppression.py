@@ -12,15 +12,16 @@ from typing import Literal
 
 import numpy as np
 
-from oarlock.graph.guards import require, require_equal, unknown_size
+from oarlock.core.symbolic import Dim, evaluate, minimum
+from oarlock.graph.guards import require, require_at_least, require_equal
 from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, TensorType
 from oarlock.ops.base import require_rank
 from oarlock.ops.indexed import float_dtype
 from oarlock.ops.ragged import sequence_count
 
+MOST_SCORES = 1 << 32
 _BATCH = 128  # candidates that are compared with each other at once
-_FIRST_SORT = 1024  # candidates that are sorted before it is known whether more are needed
 
 
 class _Selection(Op):
@@ -28,7 +29,13 @@ class _Selection(Op):
 
     The inputs are `boxes` [rows, 1 or classes, 4], `scores` [rows, classes], and the offsets of each image's rows.
     The outputs are the row, the class and the final score of each pick, and the offsets of each image's picks.
+    The first three have room for as many picks as there can be, and end in zeros.
     """
+
+    image_limit: int
+
+    def most_picks(self, images: Dim, candidates: Dim) -> Dim:
+        return candidates if self.image_limit < 0 else minimum(images * self.image_limit, candidates)
 
     def pick(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array]:
         """For one image, whose `scores` are [classes, rows] and `boxes` [classes, rows, 4]."""
@@ -42,8 +49,8 @@ class _Selection(Op):
         require_equal(boxes.shape[0], scores.shape[0], "the numbers of boxes and of scores")
         if boxes.shape[1] != 1:
             require_equal(boxes.shape[1], scores.shape[1], "the classes of the boxes and of the scores")
-        sequence_count(offsets)
-        picks = offsets.with_shape((unknown_size("boxes"),))
+        require_at_least(MOST_SCORES - scores.size, 0, f"the room under the limit of {MOST_SCORES} scores")
+        picks = offsets.with_shape((self.most_picks(sequence_count(offsets), scores.size),))
         return picks, picks, picks.with_dtype(scores.dtype), offsets
 
     def reference(self, boxes: Array, scores: Array, offsets: Array) -> tuple[Array, ...]:
@@ -52,10 +59,9 @@ class _Selection(Op):
         for start, stop in pairwise(offsets):
             rows, labels, values = self.pick(boxes[start:stop].swapaxes(0, 1), scores[start:stop].T)
             found.append((rows + start, labels, values))
-        return (
-            *map(np.concatenate, zip(*found, strict=True)),
-            np.cumsum([len(rows) for rows, _, _ in found]),
-        )
+        ends = np.cumsum([len(rows) for rows, _, _ in found])
+        spare = evaluate(self.most_picks(len(ends) - 1, scores.size), {}) - ends[-1]
+        return (*(np.pad(np.concatenate(column), (0, spare)) for column in zip(*found, strict=True)), ends)
 
 
 @op("greedy_nms")
@@ -83,7 +89,7 @@ class GreedyNms(_Selection):
     def pick(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array]:
         """Classes go together, so that the search ends with the last pick, however many candidates are left."""
         limit = self.image_limit if self.image_limit >= 0 else scores.size
-        thresholds = defaultdict(lambda: np.float32(self.threshold))
+        thresholds: dict[int, np.float32] = defaultdict(lambda: np.float32(self.threshold))
         labels = rows = np.empty(0, np.int64)
         for new_labels, new_rows in self._batches(scores):
             if len(rows) >= limit:
@@ -106,26 +112,12 @@ class GreedyNms(_Selection):
         return rows, labels, scores[labels, rows]
 
     def _batches(self, scores: Array) -> Iterator[tuple[Array, Array]]:
-        """The classes and rows of the candidates, best first. They are sorted only as far as they are read."""
+        """The classes and rows of the candidates, best first."""
         passes = ~np.isnan(scores) if self.score_threshold is None else scores > self.score_threshold
-        if 0 <= self.background < len(scores):
-            passes[self.background] = False
-        waiting, seen, size = np.flatnonzero(passes), np.zeros(len(scores), np.int64), _FIRST_SORT
-        values = scores.ravel()[waiting]
-        while len(waiting):
-            is_next = values >= (np.partition(values, -size)[-size] if len(values) > size else -np.inf)
-            labels, rows = np.divmod(
-                waiting[is_next][np.argsort(-values[is_next], kind="stable")], scores.shape[1]
-            )
-            if self.class_limit >= 0:
-                has_room = seen[labels] + _earlier_equals(labels) < self.class_limit
-                seen += np.bincount(labels, minlength=len(seen))
-                labels, rows = labels[has_room], rows[has_room]
-            for start in range(0, len(rows), _BATCH):
-                yield labels[start : start + _BATCH], rows[start : start + _BATCH]
-            if self.class_limit >= 0:
-                is_next |= (seen >= self.class_limit)[waiting // scores.shape[1]]
-            waiting, values, size = waiting[~is_next], values[~is_next], size * 8
+        labels, rows = _candidates(scores, passes, self.background, self.class_limit)
+        order = np.argsort(-scores[labels, rows], kind="stable")
+        for start in range(0, len(order), _BATCH):
+            yield labels[order[start : start + _BATCH]], rows[order[start : start + _BATCH]]
 
 
 @op("matrix_nms")
@@ -141,16 +133,10 @@ class MatrixNms(_Selection):
     sigma: float | None
 
     def pick(self, boxes: Array, scores: Array) -> tuple[Array, Array, Array]:
-        found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, scores.dtype))]
-        passes = scores > self.score_threshold
-        for label in np.flatnonzero(passes.any(1)):
-            if label != self.background:
-                rows = np.flatnonzero(passes[label])
-                rows = _best(rows, scores[label, rows], self.class_limit)
-                found.append(
-                    (rows, np.full_like(rows, label), scores[label, rows] * self._decay(boxes[label, rows]))
-                )
-        rows, labels, values = map(np.concatenate, zip(*found, strict=True))
+        labels, rows = _candidates(scores, scores > self.score_threshold, self.background, self.class_limit)
+        values = scores[labels, rows]
+        for label in np.unique(labels):
+            values[labels == label] *= self._decay(boxes[label, rows[labels == label]])
         (kept,) = np.nonzero(values > self.final_threshold)
         kept = _best(kept, values[kept], self.image_limit)
         return rows[kept], labels[kept], values[kept]
@@ -170,12 +156,12 @@ def _best(items: Array, scores: Array, limit: int) -> Array:
     return items[np.argsort(-scores, kind="stable")[: limit if limit >= 0 else None]]
 
 
-def _earlier_equals(labels: Array) -> Array:
-    """How often each label has come before."""
-    order = np.argsort(labels, kind="stable")
-    counts = np.empty_like(order)
-    counts[order] = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    return counts
+def _candidates(scores: Array, passes: Array, background: int, limit: int) -> tuple[Array, Array]:
+    """The classes and rows of the best that pass, class by class."""
+    labels = [label for label in np.flatnonzero(passes.any(1)) if label != background]
+    rows = [_best(np.flatnonzero(passes[label]), scores[label, passes[label]], limit) for label in labels]
+    counts = [len(own) for own in rows]
+    return np.repeat(np.array(labels, np.int64), counts), np.concatenate([np.empty(0, np.int64), *rows])
 
 
 def _overlaps(a: Array, b: Array, pixel: int, wanted: Array) -> Array:

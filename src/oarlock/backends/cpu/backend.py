@@ -17,6 +17,7 @@ from oarlock.backends.cpu.recurrent import recurrent_kernel
 from oarlock.backends.cpu.sequences import sequence_of_row_kernel, viterbi_kernel
 from oarlock.backends.cpu.serial import scan_kernel, scatter_kernel, sort_kernel
 from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, MapStage, Stage
+from oarlock.backends.cpu.suppression import greedy_nms_kernel
 from oarlock.backends.cpu.winograd import WinogradStage, tile_size
 from oarlock.backends.formulas import formulas, has_formula
 from oarlock.backends.site import Site
@@ -35,12 +36,14 @@ from oarlock.ops.recurrent import Elman, Gru, GruResetFirst, Lstm
 from oarlock.ops.reduction import Scan
 from oarlock.ops.scattering import Scatter
 from oarlock.ops.sorting import Sort
+from oarlock.ops.suppression import GreedyNms
 from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
 # Float32 kernels for ops that are no formula. Each writes its loops into the site.
 KERNELS: dict[type[Op], Callable[[Site, Node], None]] = {
     **dict.fromkeys((Elman, Gru, GruResetFirst, Lstm), recurrent_kernel),
+    GreedyNms: greedy_nms_kernel,
     SequenceOfRow: sequence_of_row_kernel,
     Viterbi: viterbi_kernel,
     Scan: scan_kernel,

@@ -115,12 +115,8 @@ class _Task:
         longest, parts = site.variable("longest", 0), (self._part("hidden", 0), self.memory)
         with site.range(self.members, name="member") as member:
             sequence = self.first + member
-            start, stop = (
-                site.let("edge", layer.offsets.load(layer.offsets.flat_index([sequence + k]))) for k in (0, 1)
-            )
-            length = site.let(
-                "length", clamp(layer.lengths.load(layer.lengths.flat_index([sequence])), 0, stop - start)
-            )
+            start, stop = (site.let("edge", layer.offsets.element(sequence + k)) for k in (0, 1))
+            length = site.let("length", clamp(layer.lengths.element(sequence), 0, stop - start))
             site.store(self.starts, member, start)
             site.store(self.lengths, member, length)
             site.assign(longest, maximum(longest, length))

@@ -13,14 +13,11 @@ from oarlock.compiler.maths import clamp, maximum, minimum
 from oarlock.graph.graph import Node
 
 
-def _get(buffer: Buffer, *index: Operand) -> Expr:
-    return buffer.load(buffer.flat_index(index))
-
-
 def sequence_of_row_kernel(site: Site, node: Node) -> None:
     offsets, out = site.read(node.inputs[0], name="offsets"), site.write(node.output)
     with site.range(offsets.shape[0] - 1, name="sequence") as sequence:
-        with site.range(_get(offsets, sequence), _get(offsets, sequence + 1), name="row") as row:
+        start, stop = (offsets.element(sequence + side) for side in (0, 1))
+        with site.range(start, stop, name="row") as row:
             site.store(out, out.flat_index([row]), sequence)
 
 
@@ -49,7 +46,7 @@ def viterbi_kernel(site: Site, node: Node) -> None:
                     with site.range(labels, name="before") as before:
                         site.assign(
                             total,
-                            maximum(total, vector(transition, before + 2) + _get(best, row - 1, before)),
+                            maximum(total, vector(transition, before + 2) + best.element(row - 1, before)),
                         )
                 site.assign(total, total + vector(emission, row))
             site.store(best, best.flat_index((row, label)), total, count)
@@ -58,7 +55,7 @@ def viterbi_kernel(site: Site, node: Node) -> None:
         """Label a row, given the score of going on from each label, and return the total."""
         winner, most = site.variable("winner", 0), site.variable("most", -np.inf)
         with site.range(labels, name="label") as label:
-            total = site.let("total", _get(best, row, label) + onwards(label))
+            total = site.let("total", best.element(row, label) + onwards(label))
             with site.if_(total > most):
                 site.assign(most, total)
                 site.assign(winner, label)
@@ -66,16 +63,18 @@ def viterbi_kernel(site: Site, node: Node) -> None:
         return most
 
     with site.parallel(lengths.shape[0], name="sequence") as sequence:
-        start, stop = (site.let("edge", _get(offsets, sequence + side)) for side in (0, 1))
-        end = site.let("end", start + clamp(_get(lengths, sequence), 0, stop - start))
+        start, stop = (site.let("edge", offsets.element(sequence + side)) for side in (0, 1))
+        end = site.let("end", start + clamp(lengths.element(sequence), 0, stop - start))
         forwards(start, end, stop)
         site.store(scores, scores.flat_index([sequence]), 0.0)
         with site.if_(start < end):
             site.store(
-                scores, scores.flat_index([sequence]), choose(end - 1, lambda last: _get(transition, 1, last))
+                scores,
+                scores.flat_index([sequence]),
+                choose(end - 1, lambda last: transition.element(1, last)),
             )
         with site.range(1, end - start, name="back") as back:
-            following = site.let("following", _get(path, end - back))
-            choose(end - back - 1, lambda label: _get(transition, label + 2, following))
+            following = site.let("following", path.element(end - back))
+            choose(end - back - 1, lambda label: transition.element(label + 2, following))
         with site.range(end, stop, name="row") as row:
             site.store(path, path.flat_index([row]), 0)

@@ -38,9 +38,11 @@ def _select(
     selection: Op, boxes: Term, scores: Term, images: Sequences
 ) -> tuple[Term, Term, Term, Sequences]:
     """The row, the class and the score of each pick, and whose the picks are."""
-    outputs = boxes.b.add_many(selection, boxes.value, scores.value, images.offsets.value)
-    rows, labels, values, offsets = (Term(boxes.b, output) for output in outputs)
-    return rows, labels, values, Sequences(offsets, rows.shape[0])
+    b = boxes.b
+    *columns, offsets = b.add_many(selection, boxes.value, scores.value, images.offsets.value)
+    (count,) = b.read_dims(b.add(Slice(0, images.count, 1), offsets))
+    rows, labels, values = (Term(b, b.add(Slice(0, 0, count), column)) for column in columns)
+    return rows, labels, values, Sequences(Term(b, offsets), count)
 
 
 def _order(keys: Term, count: Dim | None = None, descending: bool = False) -> Term:
@@ -200,7 +202,7 @@ def generate_proposals(
     nms = (
         GreedyNms(nms_thresh, pixel, image_limit=after or -1, decay=eta)
         if nms_thresh > 0
-        else GreedyNms(math.inf, 0)
+        else GreedyNms(math.inf, pixel)
     )
     rows, _, values, picks = _select(nms, boxes.reshape(images.rows, 1, 4), values.along(0, 2), images)
     lod = (picks.offsets.value,)

@@ -66,7 +66,7 @@ def interpolate(
     if new == old:
         return x
     whole = _whole_factors(old, new)
-    if scales is not None and whole and np.array_equal(scales.value.constant, whole):
+    if scales is not None and (known := scales.value.constant) is not None and tuple(known) == whole:
         scales = None
     if (
         method == "nearest"

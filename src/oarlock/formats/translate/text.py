@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from oarlock.core.symbolic import maximum
+from oarlock.core.symbolic import Shape, maximum
 from oarlock.formats.arguments import Ragged, static
 from oarlock.formats.table import translates
 from oarlock.formats.translate.sequences import Sequences, filtered, within
@@ -45,7 +47,7 @@ def add_position_encoding(b: Builder, x: Ragged, alpha: float = 1, beta: float =
     exponents = (
         Term.range(b, half).astype(np.float64) / (half - 1) if half > 1 else Term(b, b.constant([1.0]))
     )
-    angles = positions.astype(np.float64).along(0, 2) / (exponents * np.log(10_000)).function("exp")
+    angles = positions.astype(np.float64).along(0, 2) / (exponents * math.log(10_000)).function("exp")
     waves = angles.function("sin").apply(Concat(1), angles.function("cos")).astype(x.value.dtype)
     return (Term(b, x.value) * alpha + waves * beta).value
 
@@ -59,6 +61,7 @@ def crf_decoding(
 ) -> Value:
     """With a `label`, the result is 1 where the best path agrees with it."""
     shape = emission.value.shape
+    out: Shape
     if length is None:
         sequences = Sequences.of(b, emission)
         lengths, out = sequences.lengths, (sequences.rows, 1)
