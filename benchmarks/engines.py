@@ -1,0 +1,73 @@
+"""Each engine, loaded as its own manual advises for low latency. A loader gives a function from feeds to arrays."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from workloads import Workload
+
+Runner = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
+
+
+def oarlock(workload: Workload, threads: int, precision: str) -> Runner:
+    import oarlock as ol
+
+    model = ol.load(workload.model, threads=threads, precision=precision, engine="compiled")
+    return lambda feeds: [output.numpy() for output in model.run(feeds)]
+
+
+def paddle(workload: Workload, threads: int, precision: str, *, optimised: bool = True) -> Runner:
+    from paddle import inference
+
+    config = inference.Config(str(workload.program), str(workload.model / "inference.pdiparams"))
+    config.disable_glog_info()
+    config.set_cpu_math_library_num_threads(threads)
+    config.switch_ir_optim(optimised)
+    if optimised:
+        config.enable_mkldnn()
+    else:
+        config.disable_mkldnn()
+    predictor = inference.create_predictor(config)
+
+    def run(feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        for name, array in feeds.items():
+            predictor.get_input_handle(name).copy_from_cpu(array)
+        predictor.run()
+        return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+    return run
+
+
+def onnx_runtime(workload: Workload, threads: int, precision: str) -> Runner:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(workload.onnx, options, providers=["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def openvino(workload: Workload, threads: int, precision: str, *, static: bool) -> Runner:
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(workload.onnx or workload.program)
+    if static:
+        model.reshape({name: list(array.shape) for name, array in workload.feeds().items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
+
+
+OURS, ORACLE = "Oarlock", functools.partial(paddle, optimised=False)
+ENGINES = {
+    OURS: oarlock,
+    "Paddle + oneDNN": paddle,
+    "ONNX Runtime": onnx_runtime,
+    "OpenVINO, dynamic": functools.partial(openvino, static=False),
+    "OpenVINO, static": functools.partial(openvino, static=True),
+}

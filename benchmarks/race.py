@@ -1,0 +1,132 @@
+"""Races Oarlock against Paddle Inference, ONNX Runtime and OpenVINO.
+
+    pip install ".[bench]" && pip uninstall -y openvino-telemetry
+    python benchmarks/race.py [NAME ...]
+
+Each engine has a process of its own, and they take turns, so that a noisy machine slows all alike. Outputs are
+compared first with those of Paddle with its optimisations off. Times are medians, in milliseconds.
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import workloads
+from engines import ENGINES, ORACLE, OURS
+
+TOLERANCE = {"float32": 1e-3, "bfloat16": np.inf}  # bfloat16 is judged by the texts that it reads
+SETTLE_SECONDS = 0.15  # for the spinning threads of the previous engine to go to sleep
+ROUND_SECONDS = 0.25
+_loaded = {}
+
+
+def start(load, workload, threads, precision):
+    _loaded.update(run=load(workload, threads, precision), feeds=workload.feeds())
+    return [np.array(output) for output in _loaded["run"](_loaded["feeds"])]
+
+
+def one_round():
+    run, feeds, times = _loaded["run"], _loaded["feeds"], []
+    run(feeds)
+    while sum(times) < ROUND_SECONDS:
+        begin = time.perf_counter()
+        run(feeds)
+        times.append(time.perf_counter() - begin)
+    return times
+
+
+def distance(outputs, expected):
+    """The worst relative L2 distance. Rows of detections are sorted first, as near ties may swap them."""
+    worst = 0.0
+    for got, want in zip(outputs, expected, strict=True):
+        if got.size != want.size:
+            return np.inf
+        got, want = got.reshape(want.shape).astype(np.float64), want.astype(np.float64)
+        if want.ndim == 2 and want.shape[1] == 6:
+            got, want = np.sort(got[:, 1]), np.sort(want[:, 1])
+        worst = max(
+            worst, np.nan_to_num(np.linalg.norm(got - want) / (np.linalg.norm(want) + 1e-30), nan=np.inf)
+        )
+    return worst
+
+
+def race(workload, engines, options):
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as oracle:
+        expected = oracle.submit(start, ORACLE, workload, options.threads, "float32").result()
+    with ExitStack() as stack:
+        workers, errors = {}, {}
+        for name in engines:
+            worker = stack.enter_context(ProcessPoolExecutor(1, spawn))
+            try:
+                outputs = worker.submit(
+                    start, ENGINES[name], workload, options.threads, options.precision
+                ).result()
+            except Exception:
+                if name == OURS:
+                    raise
+                continue  # a peer that cannot run the model is out of this race
+            errors[name] = distance(outputs, expected)
+            if errors[name] <= TOLERANCE[options.precision]:
+                workers[name] = worker
+            elif name == OURS:
+                raise SystemExit(f"{workload.name}: Oarlock is {errors[name]:.1e} away from Paddle")
+        times = {name: [] for name in workers}
+        for _ in range(options.rounds):
+            for name, worker in workers.items():
+                time.sleep(SETTLE_SECONDS)
+                times[name] += worker.submit(one_round).result()
+    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}, errors[OURS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(workloads.STANDARD)}")
+    parser.add_argument("--models", type=Path, help="race the models in this folder's folders instead")
+    parser.add_argument("--precision", choices=list(TOLERANCE), default="float32")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--json", type=Path, help="also write the times here")
+    options = parser.parse_args()
+    engines = [
+        name for name in ENGINES if options.precision == "float32" or name.startswith((OURS, "OpenVINO"))
+    ]
+    chosen = (
+        workloads.from_folders(options.models, options.names)
+        if options.models
+        else workloads.standard(options.names)
+    )
+
+    print(
+        f"| Workload | {' | '.join(engines)} | Fastest peer / Oarlock | Error |\n|---|{'--:|' * (len(engines) + 2)}"
+    )
+    table, ratios = {}, {name: [] for name in ("the fastest peer", *engines[1:])}
+    for workload in chosen:
+        times, error = race(workload, engines, options)
+        table[workload.name], peers = (
+            times,
+            {name: ms / times[OURS] for name, ms in times.items() if name != OURS},
+        )
+        for name, ratio in (peers | {"the fastest peer": min(peers.values())} if peers else {}).items():
+            ratios[name].append(ratio)
+        cells = [f"{times[name]:.3g}" if name in times else "-" for name in engines]
+        lead = f"{min(peers.values()):.2f}" if peers else "-"
+        print(f"| {workload.name} | {' | '.join(cells)} | {lead} | {error:.0e} |", flush=True)
+    print()
+    for name, found in ratios.items():
+        if found:
+            print(
+                f"Against {name}: geometric mean {statistics.geometric_mean(found):.2f}, least {min(found):.2f}"
+            )
+    if options.json:
+        options.json.write_text(json.dumps(table, indent=1))
+
+
+if __name__ == "__main__":
+    main()
