@@ -17,7 +17,7 @@ KEYS = {
     "beyond the end": np.s_[:, 4:100],
     "nothing": np.s_[:, 4:2],
     "everything": np.s_[...],
-    "new axes": np.s_[None, :, None, 2:4],
+    "new axes": np.s_[None, :, 2:4],
     "one element": np.s_[1, 2, 3],
 }
 

@@ -14,7 +14,6 @@ from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, ArrayType, DType, TensorType
 from oarlock.ops.base import normalise_axis
 from oarlock.ops.dims import is_integer
-from oarlock.ops.movement import replaced
 
 VARIES = -1  # in an array's shape: a size on which its members may differ
 
@@ -137,10 +136,8 @@ class ArrayJoin(Op):
         shape, count = _member_shape(array), unknown_size("members")
         require(self.stack or array.rank > 0, "0-d tensors cannot be concatenated")
         axis = normalise_axis(self.axis, array.rank + self.stack)
-        if self.stack:
-            shape = (*shape[:axis], count, *shape[axis:])
-        else:
-            shape = replaced(shape, axis, unknown_size("joined"))
+        joined = count if self.stack else unknown_size("joined")
+        shape = (*shape[:axis], joined, *shape[axis + (not self.stack) :])
         return TensorType(shape, array.dtype), TensorType((count,), np.dtype(np.int32))
 
     def reference(self, members: Members) -> tuple[Array, Array]:
