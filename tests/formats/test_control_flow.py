@@ -176,7 +176,7 @@ def test_an_arm_that_does_not_fit_fails_only_when_taken(tmp_path):
 
 def test_an_index_beyond_the_end_is_an_error(tmp_path):
     graph = graph_of(Case("", [ROWS, np.array(4)], indexing), "pir", tmp_path)
-    with pytest.raises(OarlockError, match="an index is 4"):
+    with pytest.raises(OarlockError, match="Index 4 is out of range"):
         run_graph(graph, [ROWS.array, np.array(5)])
 
 
