@@ -38,7 +38,6 @@ def each(names):
 test_two_operands = table(
     Case("floats", [dynamic(CUBE, 0), ROW], **each(BINARY)),
     Case("both stretch", [floats(3, 1), floats(2, 1, 4)], **each(BINARY)),
-    Case("a dynamic size is 1", [dynamic(floats(1, 4)), dynamic(floats(3, 4))], paddle.add),
     Case("integers", [WHOLE, DIVISORS], **each(BINARY)),
     Case("int32", [WHOLE.astype("int32"), DIVISORS.astype("int32")], **each(BINARY)),
     Case("0-d", [floats(), ROW], **each(BINARY)),
@@ -78,6 +77,16 @@ test_two_operands = table(
     ),
     Case("add_n", [CUBE, CUBE * 2], lambda x, y: [paddle.add_n([x, y, x]), paddle.add_n([x])]),
     Case("lerp", [CUBE, ROW, floats(3, 1)], paddle.lerp),
+)
+
+# Apart from the rest, since the model is translated again for these sizes.
+test_a_dynamic_size_of_1_stretches = table(
+    Case("add", [dynamic(floats(1, 4)), dynamic(floats(3, 4))], paddle.add),
+    Case(
+        "einsum",
+        [dynamic(floats(2, 1)), dynamic(floats(3, 4))],
+        lambda x, y: paddle.einsum("ij,jk->ik", x, y),
+    ),
 )
 
 test_one_operand = table(

@@ -72,5 +72,9 @@ test_logic = table(
         [WHOLE, WHOLE + 1, ROW],
         lambda x, y, z: [paddle.equal_all(x, other) for other in (x, y, z)],
     ),
-    Case("equal_all of dynamic shapes", [dynamic(ROW), dynamic(ROW[:3])], paddle.equal_all),
+    Case(
+        "equal_all of dynamic shapes",
+        [dynamic(ROW), dynamic(ROW[:3]), dynamic(ROW)],
+        lambda x, y, z: [paddle.equal_all(x, y), paddle.equal_all(x, z)],
+    ),
 )

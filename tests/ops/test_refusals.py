@@ -30,7 +30,7 @@ def loaded(function, inputs, folder, engine):
 def test_an_index_out_of_range(name, engine, tmp_path):
     model, wanted = loaded(BY_INDEX[name], [X, GOOD], tmp_path, engine)
     for bad in (3, -4, 2**40, -(2**63)):
-        with pytest.raises(ol.OarlockError, match=f"(index|class).* {bad}"):
+        with pytest.raises(ol.OarlockError, match=f"Index {bad} is out of range"):
             model(X, np.array([0, bad, 1]))
     np.testing.assert_allclose(model(X, GOOD)[0], wanted, rtol=1e-5)
 
@@ -46,7 +46,7 @@ def test_an_index_out_of_range(name, engine, tmp_path):
         (lambda x: paddle.arange(x[0]), GOOD + 1, GOOD + 2**50, "limit"),
         (lambda x: paddle.repeat_interleave(x, x), GOOD, -GOOD, "number of repeats is -2"),
         (lambda x: paddle.repeat_interleave(x, x), GOOD, GOOD + 2**62, "limit"),
-        (paddle.bincount, GOOD, GOOD - 1, "index is -1"),
+        (paddle.bincount, GOOD, GOOD - 1, "Index -1 is out of range"),
         (paddle.bincount, GOOD, GOOD + 2**50, "limit"),
         (paddle.inverse, X, X * 0, "singular"),
         (lambda x: paddle.nn.functional.pad(x[None], [2, 2], "reflect"), X, X[:, :2], "mode reflect"),

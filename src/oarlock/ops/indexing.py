@@ -30,19 +30,22 @@ def require_indices(index: TensorType, extents: Shape) -> None:
         require_at_least(extent, minimum(index.size, 1), "the size of an axis that is indexed")
 
 
-def valid_indices(index: Array, extent: int, wraps: bool, what: str = "an index") -> Array:
+def valid_indices(index: Array, extent: int, wraps: bool, what: str = "its axis") -> Array:
     """Where it `wraps`, a negative index counts from the end."""
     low = -extent if wraps else 0
     if index.size == 0:
         return index.astype(np.intp)
     least, most = int(index.min()), int(index.max())
     if least < low or most >= extent:
-        raise OarlockError(f"{what} is {least if least < low else most}; expected {low} to {extent - 1}")
+        bad = least if least < low else most
+        raise OarlockError(
+            f"Index {bad} is out of range for {what}: a valid one is from {low} to {extent - 1}"
+        )
     index = index.astype(np.intp, copy=False)
     return np.where(index < 0, index + extent, index) if least < 0 else index
 
 
-def valid_index(index: Expr, extent: Dim, wraps: bool, what: str = "an index") -> Expr:
+def valid_index(index: Expr, extent: Dim, wraps: bool, what: str = "its axis") -> Expr:
     """`valid_indices` for a kernel."""
     index = index.astype(np.int64)
     if wraps:
@@ -194,12 +197,12 @@ class OneHot(Formula):
 
     def reference(self, index: Array) -> Array:
         (depth,) = bound((self.depth,))
-        chosen = valid_indices(index, depth, wraps=False, what="a class")
+        chosen = valid_indices(index, depth, wraps=False, what="the classes")
         return np.asarray(chosen[..., None] == np.arange(depth), np.float32)
 
     def compute(self, index: te.Tensor) -> te.Tensor:
         def element(*i: Expr) -> Expr:
-            return valid_index(index[i[:-1]], self.depth, wraps=False, what="a class") == i[-1]
+            return valid_index(index[i[:-1]], self.depth, wraps=False, what="the classes") == i[-1]
 
         return te.compute((*index.shape, self.depth), element, "one_hot", np.float32)
 

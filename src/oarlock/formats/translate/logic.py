@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from oarlock.core.symbolic import minimum
 from oarlock.formats.table import translates
 from oarlock.formats.translate.arithmetic import binary, operands
 from oarlock.formats.translate.terms import Term, floating, scalar
@@ -115,11 +116,29 @@ def allclose(
 
 @translates("equal_all(x, y)", "equal_all(X, Y)")
 def equal_all(b: Builder, x: Value, y: Value) -> Value:
-    if x.rank != y.rank or any(
-        isinstance(m - n, int) and m != n for m, n in zip(x.shape, y.shape, strict=True)
-    ):
+    """Tensors of different shapes differ."""
+    if x.rank != y.rank:
         return b.constant(False)
-    return _all(Term(b, binary(b, x, y, Compare("eq"))))
+    left, right = operands(b, x, y)
+    for axis, size in enumerate(map(minimum, x.shape, y.shape)):
+        left, right = left.narrow(axis, 0, size), right.narrow(axis, 0, size)
+    sizes_match = Term(b, b.dims(x.shape)).equals(b.dims(y.shape))
+    return (Term(b, _all(sizes_match)) & Term(b, _all(left.equals(right)))).value
+
+
+@translates(legacy="isfinite(X)")
+def all_finite(b: Builder, x: Value) -> Value:
+    return _all(Term(b, isfinite(b, x)))
+
+
+@translates(legacy="isinf(X)")
+def any_infinite(b: Builder, x: Value) -> Value:
+    return logical_not(b, _all(~Term(b, isinf(b, x))))
+
+
+@translates(legacy="isnan(X)")
+def any_nan(b: Builder, x: Value) -> Value:
+    return logical_not(b, _all(Term(b, x).equals(x)))
 
 
 def _all(truths: Term) -> Value:
