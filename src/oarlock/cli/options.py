@@ -23,7 +23,8 @@ def _for_pictures(*names: str, help: str, metavar: str | None = None) -> object:
 
 
 ModelPath = Annotated[
-    str, Argument(metavar="MODEL", help="A model's folder, file, prefix or .tar, or hf://OWNER/NAME.")
+    str,
+    Argument(metavar="MODEL", help="A model's folder, file, prefix, .tar or .oarlock, or hf://OWNER/NAME."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, for a program to read.")]
 Params = Annotated[str | None, _for_model(help="The weights, if not beside the program.", metavar="FILE")]

@@ -22,6 +22,7 @@ _SIGNATURES = {
     rb"\x1f\x8b": "a gzip archive (unpack it first)",
     rb"\xfd7zXZ|BZh[1-9]|7z\xbc\xaf|\x28\xb5\x2f\xfd": "a compressed archive (unpack it first)",
     rb"(?s).{257}ustar": "a tar archive (unpack it first)",
+    rb"\x89OARLOCK": "an Oarlock package",
     rb"\x93NUMPY": "a NumPy .npy file",
     rb'(?s).{4}\x00{4}\{"': "a safetensors file",
     rb"\x80[\x02-\x05]": "a pickle, such as a .pdparams checkpoint (read it with load_checkpoint)",

@@ -137,7 +137,8 @@ def _save_new_model(weights: Weights, model: ModelSource, folder: Path) -> Path:
 
 def _replace_weights(ordered: list[Array], model: ModelSource) -> Path:
     program_path = Path(model.name)
-    if not program_path.is_file() or (model.params is None and model.separate_params):
+    is_packed = not program_path.is_file() or program_path.stat().st_size != len(model.program)
+    if is_packed or (model.params is None and model.separate_params):
         raise OarlockError(
             f"The weights of {model.name} are packed, or in a file each, and cannot be replaced in one step; "
             "name a new folder as the target, and this model as --program"
@@ -160,8 +161,8 @@ def _in_stored_order(weights: Weights, program: Program, program_name: str) -> l
                 f"{subject} {kind} the weights {', '.join(map(quoted, sorted(names)[:3]))}{more}"
             )
     for name, array in weights.items():
-        declared = program.declared[program.parameters[name]]
-        if not fits(declared, array.shape, array.dtype):
+        if not fits(program, name, array.shape, array.dtype):
+            declared = program.declared[program.parameters[name]]
             raise OarlockError(
                 f"{quoted(name)} is {array.dtype}{list(array.shape)}, but {program_name} expects "
                 f"{declared.dtype}{list(declared.shape)}"

@@ -5,6 +5,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,7 @@ import xxhash
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.files import Source
 from oarlock.core.limits import MAX_PROGRAM_BYTES
+from oarlock.formats import package
 from oarlock.formats.files import Folder, StoredFile, open_archive, refuse_impostor, shown
 from oarlock.formats.hub import local_path
 
@@ -35,6 +37,7 @@ class ModelSource:
     config: StoredFile | None = None  # the inference.yml beside the program
     from_bytes: bool = False  # the program or its weights came from memory, and must not reach the disk
     params_name: str = "__params__"  # what the layout calls the file of weights, for when it is missing
+    code: tuple[package.NativeCode, ...] = ()  # from a package
 
     def fingerprint(self) -> str:
         """A digest of everything that the model is read from."""
@@ -48,22 +51,23 @@ class ModelSource:
 
 
 def locate(source: Source | ModelSource, params: Source | None = None) -> ModelSource:
-    """Find the model that `source` names: a folder, file, prefix, .tar or hf:// address, or a program's bytes."""
+    """Find the model that `source` names: a folder, file, prefix, .tar, package or hf:// address, or bytes."""
     if isinstance(source, ModelSource):
         return source
     folder, name, config = None, "", None
     if isinstance(source, bytes | bytearray | memoryview):
         file = StoredFile.in_memory("the program given as bytes", source)
     else:
-        folder, name = _find_program(local_path(source))
+        path = local_path(source)
+        if path.suffix.lower() == package.SUFFIX and not os.path.isdir(path):
+            return _from_package(StoredFile.on_disk(path), params, is_trusted=True)
+        folder, name = _find_program(path)
         file = folder.files[name]
         config = folder.files.get(f"{PurePosixPath(name).stem}.yml") or folder.files.get("inference.yml")
+    if file.read(len(package.MAGIC)) == package.MAGIC:
+        return _from_package(file, params, is_trusted=False)
     refuse_impostor(file, "a program", allowed=("JSON text", "a Paddle program"))
-    if file.size > MAX_PROGRAM_BYTES:
-        raise OarlockError(
-            f"{file.name} has {file.size} bytes; the limit for a program is {MAX_PROGRAM_BYTES}"
-        )
-    program = file.read()
+    program = _read_program(file)
 
     combined, separate = None, {}
     if isinstance(params, bytes | bytearray | memoryview):
@@ -81,6 +85,31 @@ def locate(source: Source | ModelSource, params: Source | None = None) -> ModelS
         separate = dict(_files_named_in(program, folder))
     from_bytes = file.path is None or (combined is not None and combined.path is None)
     return ModelSource(file.name, program, combined, separate, config, from_bytes, _params_names(name)[0])
+
+
+def _from_package(file: StoredFile, params: Source | None, is_trusted: bool) -> ModelSource:
+    """Native code runs only for a caller who named a package, never for one that passes as a Paddle model."""
+    if params is not None:
+        raise OarlockError(f"{file.name} is a package, which holds its own weights: give no params")
+    held = package.read_package(file)
+    if not is_trusted:
+        warnings.warn(
+            f"Oarlock ignores the native code in {file.name}: it is used only from a path that ends in "
+            f"{package.SUFFIX}.",
+            stacklevel=4,
+        )
+    program, code = _read_program(held.program), held.code if is_trusted else ()
+    return ModelSource(
+        file.name, program, held.params, held.separate_params, held.config, file.path is None, code=code
+    )
+
+
+def _read_program(file: StoredFile) -> bytes:
+    if file.size > MAX_PROGRAM_BYTES:
+        raise OarlockError(
+            f"{file.name} has {file.size} bytes; the limit for a program is {MAX_PROGRAM_BYTES}"
+        )
+    return file.read()
 
 
 def _find_program(path: Path) -> tuple[Folder, str]:
@@ -161,6 +190,10 @@ def _only_model(folder: Folder) -> tuple[Folder, str]:
     if archives := [name for name in names if name.endswith((".tar", ".tar.gz", ".tgz", ".zip", ".xz"))]:
         raise OarlockError(
             f"{folder.name} holds no model, only the packed archive {_listing(archives)}: unpack it"
+        )
+    if packages := [name for name in names if name.lower().endswith(package.SUFFIX)]:
+        raise OarlockError(
+            f"{folder.name} holds no model, only the package {_listing(packages)}: name the file"
         )
     held = f"it holds {_listing(names)}" if names else "it holds no files"
     raise OarlockError(f"{folder.name} holds no Paddle inference model: {_EXPECTED}, but {held}")

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from oarlock.backends.cpu.backend import CpuBackend
 from oarlock.backends.cpu.driver import Driver
 from oarlock.backends.lowering import lower_region
-from oarlock.backends.steps import Launch, Weights, launches
-from oarlock.compiler.cache import Contents
+from oarlock.backends.steps import Launch, Step, Weights, launches
+from oarlock.compiler.cache import Contents, cached
 from oarlock.compiler.target import Target
 from oarlock.compiler.toolchain import build_library
 from oarlock.graph.graph import Block, Graph
@@ -26,7 +26,8 @@ class Lowered:
     def __init__(self, graph: Graph, target: Target, precision: str = "float32") -> None:
         self._backend, self._regions = CpuBackend(target, precision), 0
         self.library, self.weights = self._backend.library, Weights()
-        body = Partition(self._backend, self._region).cut(optimise(graph).body)
+        self.steps: dict[str, list[Step]] = {}  # of each region, by its entry
+        body = Partition(self._backend, self.region).cut(optimise(graph).body)
         self.plan = Graph(body, graph.inputs, graph.outputs)
 
     def contents(self, library: bytes, pool: bytes) -> Contents:
@@ -38,9 +39,9 @@ class Lowered:
             "plan": pickle.dumps(self.plan),
         }
 
-    def _region(self, block: Block) -> Native:
+    def region(self, block: Block) -> Native:
         name, self._regions = f"region{self._regions}", self._regions + 1
-        steps = lower_region(block, self._backend, self.weights)
+        steps = self.steps[name] = lower_region(block, self._backend, self.weights)
         driver = Driver(name, block, steps, self.weights)
         self.library.define(driver.measure)
         self.library.define(driver.run)
@@ -56,9 +57,13 @@ class Lowered:
 
 
 def compile_sources(sources: Mapping[str, str], target: Target) -> bytes:
-    """The shared library, with a progress bar if someone is watching."""
-    with _progress(sum(name.endswith(".c") for name in sources)) as advance:
-        return build_library(sources, target, advance)
+    """The shared library, from the cache, or built with a progress bar if someone is watching."""
+
+    def build() -> Contents:
+        with _progress(sum(name.endswith(".c") for name in sources)) as advance:
+            return {"library": build_library(sources, target, advance)}
+
+    return bytes(cached(sources, target, build)["library"])
 
 
 @contextmanager

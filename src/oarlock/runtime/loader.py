@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from oarlock.compiler import cache
-from oarlock.compiler.compilers import NoCompilerError
+from oarlock.compiler.compilers import NoCompilerError, compiler_identity
 from oarlock.compiler.library import pool_image
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError
@@ -40,7 +41,7 @@ class Loader:
         if self.options.engine != "reference":
             try:
                 self._fingerprint = self.source.fingerprint()
-                engine = self._compiled(shapes)
+                engine = self._packaged() if self.source.code and not shapes else self._compiled(shapes)
             except NoCompilerError as error:
                 if self.options.engine == "compiled":
                     raise
@@ -111,7 +112,17 @@ class Loader:
     def _against_bfloat16(self) -> str:
         if self.options.engine == "reference":
             return "the reference engine always does"
+        if self.source.code and compiler_identity() is None:
+            return "a package holds float32 code, and there is no C compiler"
         return "" if "avx512bf16" in Target.host().features else "this CPU has no bfloat16 dot products"
+
+    def _packaged(self) -> Engine:
+        from oarlock.runtime.packages import packaged_engine
+
+        recompile, graph = partial(self._compiled, None), partial(self.graph, None)
+        if self.options.precision != "float32":
+            return recompile()
+        return packaged_engine(self.source, self._fingerprint, graph, self.options.threads, recompile)
 
     def _compiled(self, shapes: Shapes | None) -> Engine:
         if self.source.from_bytes or USER_OPS:  # such weights stay off the disk, and users' rules may change
@@ -137,6 +148,4 @@ def _contents(graph: Graph, target: Target, precision: str) -> cache.Contents:
     lowered = Lowered(graph, target, precision)
     if not lowered.library.texts:
         return lowered.contents(b"", b"")
-    sources = lowered.library.sources()
-    code = cache.cached(sources, target, lambda: {"library": compile_sources(sources, target)})
-    return lowered.contents(bytes(code["library"]), pool_image(target))
+    return lowered.contents(compile_sources(lowered.library.sources(), target), pool_image(target))
