@@ -239,7 +239,8 @@ def test_exchanges_survive_the_end_of_the_interpreter():
         import ctypes
         import numpy as np, oarlock as ol
         from oarlock.core import dlpack
-        held = [np.from_dlpack(ol.tensor([1.0])), ol.tensor([2.0]).__dlpack__(), ol.from_dlpack(np.ones(2).__dlpack__())]
+        held = [np.from_dlpack(ol.tensor([1.0])), ol.tensor([2.0]).__dlpack__()]
+        held += [ol.from_dlpack(np.ones(2).__dlpack__())]
         late = ol.tensor([3.0]).__dlpack__()
         managed = dlpack._managed_tensor(late, b"dltensor")
         dlpack._rename_capsule(late, dlpack._USED_NAME[b"dltensor"])
