@@ -36,7 +36,7 @@ def compile(
     ] = None,
     name: Annotated[
         str | None,
-        Option("--name", metavar="NAME", help="For C: the model's variable, if not compiled_model."),
+        Option("--name", metavar="NAME", help="For C: call the model NAME_model, not compiled_model."),
     ] = None,
     shapes: Annotated[
         list[str] | None, Option("--shape", metavar="NAME=1,3,H,W", help="For C: fix the shape of an input.")
