@@ -148,7 +148,7 @@ def _connection(address: str) -> Iterator[None]:
         stack.callback(ray.shutdown)
         try:
             ray.init(address, **options)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except Exception as error:  # it raises that very class when a node is slow to start
             raise OarlockError(f"Cannot reach Ray at {quoted(address)}: {quoted(error, 500)}") from error
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         yield

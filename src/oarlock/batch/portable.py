@@ -37,7 +37,7 @@ class PortableModel:
         self.place, self.threads, self.precision, self.engine = place, threads, precision, engine
 
     def load(self) -> Model:
-        return load(self._source, None, self.place, self.threads, self.precision, self.engine)  # type: ignore[arg-type]
+        return load(self._source, None, self.place, self.threads, self.precision, self.engine)
 
     def _guide(self) -> Guide:
         return Guide(self._source.config, self._directions)

@@ -45,7 +45,6 @@ def batch(
     """
     from oarlock.batch import PortableModel, run_folder
     from oarlock.batch.files import input_files
-    from oarlock.cli.loading import compile_progress
 
     portable = PortableModel(
         model,
@@ -57,8 +56,7 @@ def batch(
         config=config,
         _directions=options.directions(size, multiple, scale, mean, std, bgr),
     )
-    with compile_progress():
-        outcomes = run_folder(portable, input_dir, output, workers=workers, ray=ray)
+    outcomes = run_folder(portable, input_dir, output, workers=workers, ray=ray)
     total = sum(1 for _ in input_files(as_path(input_dir), as_path(output))) if sys.stderr.isatty() else None
     counts, failures = dict.fromkeys(("written", "skipped", "failed"), 0), []
     started = time.perf_counter()

@@ -5,6 +5,7 @@ import statistics
 import time
 import timeit
 
+import oarlock
 from oarlock.cli import options
 from oarlock.cli.terminal import counted, duration, print_facts, print_json, say
 
@@ -13,17 +14,15 @@ _TIMED_RUNS = 21
 
 def demo(json: options.Json = False) -> None:
     """Read a line of digits with a small model that comes with Oarlock."""
-    from oarlock.cli.loading import load
     from oarlock.demo import MODEL, PICTURE
     from oarlock.formats.source import locate
     from oarlock.pictures.feeds import Feeder
     from oarlock.pictures.guide import Guide
 
     started = time.perf_counter()
-    source = locate(MODEL)
-    model = load(source)
+    model = oarlock.load(MODEL)
     load_seconds = time.perf_counter() - started
-    guide = Guide(source.config)
+    guide = Guide(locate(MODEL).config)
     inputs = Feeder(model.inputs, guide).file(PICTURE.read_bytes(), PICTURE.suffix)
     (line,) = guide.decoder()([model.run(inputs)[0].numpy()], None).lines or ()
     run_seconds = statistics.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=_TIMED_RUNS))

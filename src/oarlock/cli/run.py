@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from typer import Argument, Exit, Option
 
+import oarlock
 from oarlock.cli import options
 from oarlock.cli.terminal import print_json, print_table, say
 from oarlock.core.dtypes import Array
@@ -60,7 +61,6 @@ def run(
     A picture is prepared as the model's inference.yml says, and the labels, text or boxes are printed.
     Otherwise each output is summarised.
     """
-    from oarlock.cli.loading import load
     from oarlock.cli.run_inputs import gather_inputs
     from oarlock.formats.files import StoredFile
     from oarlock.formats.numpy_files import widened
@@ -76,7 +76,7 @@ def run(
     directions = options.directions(size, multiple, scale, mean, std, bgr)
     source = locate(model, params)
     guide = Guide(StoredFile.on_disk(config) if config else source.config, directions)
-    loaded = load(source, place, threads, precision, engine)
+    loaded = oarlock.load(source, None, place, threads, precision, engine)
     feeds, planes = gather_inputs(loaded.inputs, guide, file, inputs or [])
 
     started = time.perf_counter()

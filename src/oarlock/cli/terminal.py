@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import re
@@ -95,11 +96,16 @@ def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3)):
         if seconds >= size:
             return f"{seconds / size:.{2 if seconds < 10 * size else 1}f} {unit}"
-    return f"{seconds * 1e6:.0f} us"
+    return f"{seconds * 1e6:.1f} us"
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ops_label(ops: list[str]) -> str:
+    runs = [(name, len(list(same))) for name, same in itertools.groupby(ops)]
+    return " + ".join(name + f" x{count}" * (count > 1) for name, count in runs)
 
 
 def _finite(value: object) -> object:

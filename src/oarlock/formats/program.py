@@ -43,6 +43,12 @@ class Op:
     attrs: dict[str, Any]
     blocks: tuple["Block", ...] = ()
 
+    @property
+    def origin(self) -> str:
+        """How messages, and the nodes made from it, name this op."""
+        first = next((name for names in self.outputs.values() for name in names), None)
+        return f"op {quoted(self.type, 60)}" + (f" (giving {quoted(first, 60)})" if first else "")
+
     def operands(self) -> list[str]:
         return [name for names in self.inputs.values() for name in names]
 

@@ -52,8 +52,7 @@ class Translator:
             self.translated += 1
             if self.translated > _MOST_TRANSLATED:
                 raise OarlockError("its loops are nested too deeply for their shapes to be settled")
-            first = next((name for names in op.outputs.values() for name in names), None)
-            origin = f"op {quoted(op.type, 60)}" + (f" (giving {quoted(first, 60)})" if first else "")
+            origin = op.origin
             outer, self.b.origin = self.b.origin, origin
             try:
                 if handler := self.block_ops.get((self.program.vocabulary, op.type)):

@@ -8,7 +8,7 @@ from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.symbolic import format_shape
 from oarlock.core.tensor_stream import Header, StreamReader
 from oarlock.formats.files import StoredFile, refuse_impostor
-from oarlock.formats.program import Declared, Program
+from oarlock.formats.program import Program
 from oarlock.formats.source import ModelSource
 
 _MISMATCH = "so these are another model's weights"
@@ -30,7 +30,10 @@ def stored_names(program: Program) -> list[str]:
     return sorted(program.parameters, key=lambda name: name.encode(errors="surrogatepass"))
 
 
-def fits(declared: Declared, shape: tuple[int, ...], dtype: DType) -> bool:
+def fits(program: Program, name: str, shape: tuple[int, ...], dtype: DType) -> bool:
+    declared = program.declared[variable := program.parameters[name]]
+    if dtype == "int8" and _is_dequantised(variable, program):
+        declared = replace(declared, dtype=dtype)  # PaddleSlim stores bytes, but still declares floats
     if not declared.shape and (shape == (1,) or 0 in shape):
         return True  # old exporters give no shape to scalars and to state that only training fills
     return (len(shape), dtype) == (len(declared.shape), declared.dtype) and all(
@@ -83,11 +86,8 @@ def _is_dequantised(variable: str, program: Program) -> bool:
 
 
 def _check(name: str, found: Header, program: Program) -> None:
-    variable = program.parameters[name]
-    declared = program.declared[variable]
-    if found.dtype == "int8" and _is_dequantised(variable, program):
-        declared = replace(declared, dtype=found.dtype)  # PaddleSlim stores bytes, but still declares floats
-    if not fits(declared, found.shape, found.dtype):
+    if not fits(program, name, found.shape, found.dtype):
+        declared = program.declared[program.parameters[name]]
         raise OarlockError(
             f"it holds {found.dtype}{format_shape(found.shape)} where the program expects {quoted(name)} as "
             f"{declared.dtype}{format_shape(declared.shape)}, {_MISMATCH}"

@@ -47,7 +47,7 @@ def profile(model: Model, inputs: Mapping[str, object] | Sequence[object], runs:
                 arrays, sizes, laps[node].setdefault(run, np.zeros(1 + len(infos), np.int64))
             )
         else:
-            infos, start = (_info(node),), time.perf_counter_ns()
+            infos, start = (numpy_info(node),), time.perf_counter_ns()
             outputs = run_node(node, arrays, sizes)
             laps[node].setdefault(run, np.zeros(2, np.int64))[1] += time.perf_counter_ns() - start
         if node not in kernels:
@@ -64,7 +64,7 @@ def profile(model: Model, inputs: Mapping[str, object] | Sequence[object], runs:
     ]
 
 
-def _info(node: Node) -> KernelInfo:
+def numpy_info(node: Node) -> KernelInfo:
     result = node.outputs[0].type if node.outputs else TensorType((0,), np.dtype(np.int64))
     flops = node.op.flops(*(value.type for value in node.inputs))
     return KernelInfo(node.op.name, (node.op.name,), result, flops, (node.origin,))

@@ -1,0 +1,191 @@
+"""What `oarlock inspect` finds out, as plain data."""
+
+import math
+import reprlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import oarlock
+from oarlock.cli.samples import sample_inputs
+from oarlock.core.errors import UnsupportedError
+from oarlock.core.files import open_source
+from oarlock.formats.conversion import READERS
+from oarlock.formats.importer import ParsedModel, read_program, unsupported_ops
+from oarlock.formats.numpy_files import read_npy
+from oarlock.formats.program import Declared, Kind, Program
+from oarlock.formats.source import ModelSource
+from oarlock.runtime.outline import Outline, Step
+from oarlock.runtime.profile import Timing, profile
+
+Report = dict[str, Any]
+
+_FORMATS = {".npz": "NumPy .npz", ".safetensors": "safetensors"}
+
+
+def file_report(path: Path) -> Report | None:
+    """For a file of tensors; None for anything else."""
+    if not path.is_file():
+        return None
+    with open_source(path) as (file, size):
+        head, suffix = file.read(8), path.suffix.lower()
+        if head.startswith(b"\x93NUMPY"):
+            file.seek(0)
+            return _tensors_report(path, "NumPy .npy", {"0": read_npy(file, size)})
+    if suffix in _FORMATS:
+        return _tensors_report(path, _FORMATS[suffix], READERS[suffix](path))
+    if suffix in (".pdparams", ".pdopt") or head.startswith(b"\x80"):
+        return _tensors_report(
+            path, "Paddle checkpoint", dict(_leaves(oarlock.load_checkpoint(path), "", set()))
+        )
+    if suffix == ".pdiparams" or (head.startswith(bytes(4)) and suffix not in (".pdmodel", ".json", ".tar")):
+        tensors = oarlock.load_tensors(path)
+        report = _tensors_report(
+            path, "Paddle tensor stream", {str(n): t.numpy() for n, t in enumerate(tensors)}
+        )
+        for row, tensor in zip(report["tensors"], tensors, strict=True):
+            row["lod"] = tensor.lod
+        return report
+    return None
+
+
+def model_report(source: ModelSource, shapes: list[str]) -> tuple[Report, Outline | None]:
+    """The outline is None, and "obstacle" says why, if the model cannot run."""
+    program = read_program(source)
+    declared = [(name, program.declared[variable]) for name, variable in program.parameters.items()]
+    weights = [_declared(name, found) for name, found in declared]
+    report = {
+        "kind": "model",
+        "path": source.name,
+        **_provenance(program),
+        "package_targets": [code.target for code in source.code],
+        "inputs": [_declared(name, program.declared[variable]) for name, variable in program.inputs.items()],
+        "outputs": [_declared(name, program.declared.get(variable)) for name, variable in program.outputs],
+        "parameters": _totals(weights),
+        "op_counts": dict(Counter(op.type for op in program.block.walk()).most_common()),
+        "unsupported_ops": unsupported_ops(program),
+        "obstacle": None,
+    }
+    try:
+        graph = ParsedModel(source).graph()
+    except UnsupportedError as error:
+        return report | {"obstacle": str(error), "ops": _ops(program, [])}, None
+    outline = Outline(graph)
+    types = {op.origin: op.type for op in program.block.walk()}
+    steps = [_step(step, types) for step in outline.steps]
+    if shapes:
+        model = oarlock.load(source, engine="compiled")
+        _add_times(steps, outline.steps, profile(model, sample_inputs(model.inputs, shapes)))
+    on_numpy = Counter(op for step in steps if step["kind"] == "numpy" for op in step["from"])
+    return report | {
+        "regions": outline.regions,
+        "numpy_ops": dict(on_numpy.most_common()),
+        "steps": steps,
+        "ops": _ops(program, outline.steps),
+    }, outline
+
+
+def _provenance(program: Program) -> Report:
+    if program.vocabulary == "pir":
+        return {"format": f"PIR JSON, version {program.version}", "writer": "Paddle 3"}
+    release = f"{program.version // 10**6}.{program.version // 1000 % 1000}.{program.version % 1000}"
+    is_named = program.version >= 10**6
+    return {
+        "format": "ProgramDesc",
+        "writer": f"Paddle {release}" if is_named else "Paddle, release not recorded",
+    }
+
+
+def _declared(name: str, declared: Declared | None) -> Report:
+    if declared is None or declared.kind is not Kind.TENSOR or declared.dtype is None:
+        return {"name": name, "dtype": None, "shape": None}
+    return {
+        "name": name,
+        "dtype": declared.dtype.name,
+        "shape": list(declared.shape),
+        "lod_levels": declared.lod_level,
+    }
+
+
+def _totals(tensors: list[Report]) -> Report:
+    counts: Counter[str] = Counter()
+    for tensor in tensors:
+        counts[tensor["dtype"]] += math.prod(max(size, 0) for size in tensor["shape"])
+    size = sum(count * np.dtype(dtype).itemsize for dtype, count in counts.items())
+    return {"tensors": len(tensors), "values": counts.total(), "bytes": size, "dtypes": sorted(counts)}
+
+
+def _tensors_report(path: Path, format: str, values: Mapping[str, object]) -> Report:
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    tensors = [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in arrays.items()]
+    others = {name: reprlib.repr(value) for name, value in values.items() if name not in arrays}
+    return {
+        "kind": "tensors",
+        "path": str(path),
+        "format": format,
+        "parameters": _totals(tensors),
+        "tensors": tensors,
+        "other_values": others,
+    }
+
+
+def _leaves(state: object, name: str, seen: set[int]) -> Iterator[tuple[str, object]]:
+    """A container that is there twice is listed once, or a small file could list without end."""
+    if not isinstance(state, dict | list | tuple) or not state:
+        yield name, state
+    elif id(state) not in seen:
+        seen.add(id(state))
+        for key, value in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from _leaves(value, f"{name}/{key}" if name else str(key), seen)
+
+
+def _step(step: Step, types: Mapping[str, str]) -> Report:
+    kernel = step.kernel
+    return {
+        "kind": step.kind,
+        "region": step.region,
+        "name": kernel.name,
+        "ops": list(kernel.ops),
+        "from": [types[origin] for origin in kernel.origins if origin in types],
+        "result": str(kernel.result),
+        "reads": list(step.reads),
+    }
+
+
+def _add_times(rows: list[Report], steps: list[Step], timings: list[Timing]) -> None:
+    """A profile leaves out the steps that did not run."""
+    waiting: defaultdict[object, deque[Timing]] = defaultdict(deque)
+    for timing in timings:
+        waiting[timing.kernel.name, timing.kernel.origins].append(timing)
+    for row, step in zip(rows, steps, strict=True):
+        if matches := waiting[step.kernel.name, step.kernel.origins]:
+            timing = matches.popleft()
+            row |= {"seconds": timing.seconds, "result": str(timing.kernel.result)}
+
+
+def _ops(program: Program, steps: list[Step]) -> list[Report]:
+    """The file's ops that depend on an input, each with the steps that do its work."""
+    steps_of = defaultdict(list)
+    for position, step in enumerate(steps):
+        for origin in step.kernel.origins:
+            steps_of[origin].append(position)
+    writers: dict[str, int | None] = dict.fromkeys(program.inputs.values())
+    rows: list[Report] = []
+    for op in program.block.walk():
+        read = [writers[name] for names in op.inputs.values() for name in names if name in writers]
+        if not (read or op.blocks or steps_of[op.origin]):
+            continue
+        made = [name for names in op.outputs.values() for name in names]
+        writers |= dict.fromkeys(
+            [*made, *(name for block in op.blocks for name in block.arguments)], len(rows)
+        )
+        result = _declared("", program.declared.get(made[0]) if made else None)
+        reads = sorted({row for row in read if row is not None})
+        rows.append({"type": op.type, "shape": result["shape"], "reads": reads, "steps": steps_of[op.origin]})
+    for row in reversed(rows):  # an op with no step of its own was folded into the one after it
+        for earlier in (rows[position] for position in row["reads"]):
+            earlier["steps"] = earlier["steps"] or row["steps"][:1]
+    return rows

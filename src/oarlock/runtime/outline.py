@@ -1,0 +1,83 @@
+"""A compiled model's plan as a flat list of steps with their dependencies, for people to read."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from oarlock.backends.contract import KernelInfo
+from oarlock.backends.steps import launches
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.target import Target
+from oarlock.graph.graph import Graph, Node, Value
+from oarlock.ops.base import Reindex
+from oarlock.ops.dims import Dims
+from oarlock.passes.placement import Location, Storage
+from oarlock.runtime.compilation import Lowered
+from oarlock.runtime.native import Native
+from oarlock.runtime.profile import numpy_info
+
+
+@dataclass(frozen=True)
+class Step:
+    """Glue runs in Python but computes nothing: a view, a size, or a branch or loop around other steps."""
+
+    kind: Literal["native", "numpy", "glue"]
+    kernel: KernelInfo
+    reads: tuple[int, ...]  # the positions of earlier steps
+    region: int | None = None  # the steps of a region run in one native call
+
+
+class Outline:
+    """Making one needs no compiler. `graph` is used up."""
+
+    def __init__(self, graph: Graph, precision: str = "float32") -> None:
+        self._lowered = Lowered(graph, Target.host(), precision)
+        self._writers: defaultdict[Value, list[int]] = defaultdict(list)
+        self.steps: list[Step] = []
+        self.regions = 0
+        for node in self._lowered.plan.body.walk():
+            if isinstance(node.op, Native):
+                self._add_region(node, node.op)
+            else:
+                self._add_numpy(node)
+
+    def source(self, kernel: str) -> str:
+        """A kernel's C, followed by that of the functions it calls."""
+        texts, names = self._lowered.library.texts, [kernel]
+        for name in names:
+            called = dict.fromkeys(re.findall(r"\w+", texts[name]))
+            names += [word for word in called if word in texts and word not in names]
+        return "\n".join(texts[name] for name in names)
+
+    def _add_numpy(self, node: Node) -> None:
+        reads = sorted({writer for value in node.inputs for writer in self._writers[value]})
+        for value in (*node.outputs, *(value for block in node.blocks for value in block.parameters)):
+            self._writers[value] = [len(self.steps)]
+        is_glue = node.blocks or not node.outputs or isinstance(node.op, Reindex | Dims)
+        self.steps.append(Step("glue" if is_glue else "numpy", numpy_info(node), tuple(reads)))
+
+    def _add_region(self, node: Node, native: Native) -> None:
+        arguments = [*node.inputs, *node.outputs]
+        written: defaultdict[Storage, list[tuple[Location, int]]] = defaultdict(list)
+
+        def writers(location: Location) -> list[int]:
+            """Several kernels may each fill a part of a concatenation."""
+            storage = location.storage
+            if storage.kind == "argument" and storage.position < len(node.inputs):
+                return self._writers[arguments[storage.position]]
+            exact = [step for part, step in written[storage] if part == location]
+            return exact[-1:] or [step for _, step in written[storage]]
+
+        for launch in launches(self._lowered.steps[native.entry]):
+            names = [p.name for p in launch.function.parameters if isinstance(p, Buffer)]
+            roles = [(name == "output", where) for name, where in zip(names, launch.arguments, strict=True)]
+            reads = sorted({step for is_output, where in roles if not is_output for step in writers(where)})
+            for where in (where for is_output, where in roles if is_output):
+                written[where.storage].append((where, len(self.steps)))
+                if where.storage.kind == "argument":
+                    self._writers[arguments[where.storage.position]].append(len(self.steps))
+            self.steps.append(Step("native", launch.info, tuple(reads), self.regions))
+        self.regions += 1
