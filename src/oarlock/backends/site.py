@@ -75,10 +75,13 @@ class Site(LoopBuilder):
     def scratch(self, name: str, size: Dim, dtype: Any = np.float32) -> Buffer:
         """Aligned memory of the running thread's own. Ask for it inside the parallel loop."""
         share = round_up(size, ALIGNMENT // np.dtype(dtype).itemsize)
-        whole = self.buffer(
-            f"{name}s", Location.whole(Storage(TensorType((THREADS, share), np.dtype(dtype))))
+        return self.alias(
+            name, self.workspace(f"{name}s", THREADS * share, dtype).address(worker_index() * share)
         )
-        return self.alias(name, whole.address(worker_index() * share))
+
+    def workspace(self, name: str, size: Dim, dtype: Any = np.float32) -> Buffer:
+        """Aligned memory that all threads share, for as long as the kernel runs."""
+        return self.buffer(name, Location.whole(Storage(TensorType((size,), np.dtype(dtype)))))
 
     def buffer(self, name: str, location: Location) -> Buffer:
         buffer = Buffer(name, location.storage.type.dtype, location.view.shape, location.view.strides)

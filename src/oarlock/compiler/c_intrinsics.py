@@ -90,6 +90,12 @@ class Intrinsics:
                 return t, f"{t} a, {t} b", _division(name, t, signed=type.dtype.kind == "i")
             case "abs":
                 return t, f"{t} a", self._absolute(type)
+            case "round_to_bfloat16":
+                floats = self.type_name(Type(_FLOAT32, type.lanes))
+                return t, f"{floats} a", self._x86(type, "vcvtneps2bf16 %1, %0", "a")
+            case "add_pair_products":
+                body = '__asm__("vdpbf16ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b)); return total;'
+                return t, f"{t} total, {t} a, {t} b", body
             case "from_bits":
                 bits = "int32_t" if type.is_float else "float"
                 return t, f"{bits} a", f"union {{ {bits} from; {t} to; }} u = {{a}}; return u.to;"

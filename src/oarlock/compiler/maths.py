@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.compiler.expr import BOOL, INDEX, Call, Expr, Operand, Type, as_expr, binary, cast, select, unify
+from oarlock.core.dtypes import as_dtype
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
@@ -104,6 +105,16 @@ def first_lanes(count: Operand, lanes: int) -> Expr:
 def across_lanes(name: str, vector: Expr) -> Expr:
     """The `add`, `mul`, `max` or `min` of all lanes."""
     return Call("across", (vector,), vector.type.with_lanes(1), name) if vector.type.lanes > 1 else vector
+
+
+def round_to_bfloat16(x: Expr) -> Expr:
+    """In one instruction of AVX512-BF16, which flushes denormals."""
+    return Call("round_to_bfloat16", (x,), Type(as_dtype("bfloat16"), x.type.lanes))
+
+
+def add_pair_products(total: Expr, a: Expr, b: Expr) -> Expr:
+    """Each float32 lane of `a` and `b` is really two bfloat16; both products are added. Needs AVX512-BF16."""
+    return Call("add_pair_products", (total, a, b), total.type)
 
 
 def checked_index(index: Operand, extent: Operand, what: str) -> Expr:

@@ -105,4 +105,5 @@ def _x86_features() -> frozenset[str]:
     from numpy._core._multiarray_umath import __cpu_features__
 
     present = {name.lower().replace("fma3", "fma") for name, found in __cpu_features__.items() if found}
-    return frozenset(next(level for level in reversed(X86_LEVELS.values()) if present.issuperset(level)))
+    best = next(level for level in reversed(X86_LEVELS.values()) if present.issuperset(level))
+    return frozenset(best) | (present & {"avx512bf16"} if best == _AVX512 else set())

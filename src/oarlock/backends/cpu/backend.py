@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oarlock.backends.cpu.batched import BatchedStage
-from oarlock.backends.cpu.dense import PointwiseStage, WindowStage
-from oarlock.backends.cpu.depthwise import DepthwiseStage
+from oarlock.backends.cpu import pooling, selection
 from oarlock.backends.cpu.formula import formula_function
 from oarlock.backends.cpu.images import Image
 from oarlock.backends.cpu.library import Library
@@ -16,9 +14,7 @@ from oarlock.backends.cpu.pipeline import run_in_patches
 from oarlock.backends.cpu.recurrent import recurrent_kernel
 from oarlock.backends.cpu.sequences import sequence_of_row_kernel, viterbi_kernel
 from oarlock.backends.cpu.serial import scan_kernel, scatter_kernel, sort_kernel
-from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, MapStage, Stage
 from oarlock.backends.cpu.suppression import greedy_nms_kernel
-from oarlock.backends.cpu.winograd import WinogradStage, tile_size
 from oarlock.backends.formulas import formulas, has_formula
 from oarlock.backends.site import Site
 from oarlock.compiler import tensor as te
@@ -29,8 +25,6 @@ from oarlock.core.symbolic import total
 from oarlock.graph.graph import Node
 from oarlock.graph.op import Op
 from oarlock.ops.decoding import Viterbi
-from oarlock.ops.matmul import Matmul
-from oarlock.ops.movement import Concat
 from oarlock.ops.ragged import SequenceOfRow
 from oarlock.ops.recurrent import Elman, Gru, GruResetFirst, Lstm
 from oarlock.ops.reduction import Scan
@@ -38,7 +32,6 @@ from oarlock.ops.scattering import Scatter
 from oarlock.ops.sorting import Sort
 from oarlock.ops.suppression import GreedyNms
 from oarlock.passes.fusion import Group
-from oarlock.passes.linear import Linear
 
 # Float32 kernels for ops that are no formula. Each writes its loops into the site.
 KERNELS: dict[type[Op], Callable[[Site, Node], None]] = {
@@ -64,39 +57,19 @@ class CpuBackend:
         return has_formula(node)
 
     def can_feed(self, producer: Group, consumer: Group) -> bool:
-        if not producer.is_float32 or producer.outputs[0].rank > 4:
-            return False
-        if consumer.is_concat:
-            return producer.anchor is None
-        layer, before = _layer(consumer), _layer(producer)
-        if layer is None or layer.is_depthwise or producer.outputs[0] is not layer.x:
-            return False
-        if producer.anchor is not None and isinstance(producer.anchor.op, Concat):
-            parts = producer.anchor.inputs
-            return (
-                not layer.is_per_pixel
-                and producer.anchor.op.axis == 3
-                and all(type(p.shape[3]) is int for p in parts)
-            )
-        if producer.anchor is None:
-            return True
-        if before is None or not layer.is_per_pixel:
-            return False
-        chained = sum(
-            earlier.filters.nbytes
-            for node in producer.walk()
-            if (earlier := Linear.of(node.op, *node.inputs))
-        )
-        return before.is_depthwise or chained + layer.filters.nbytes <= CACHED_WEIGHT_BYTES // 3
+        return selection.can_feed(producer, consumer)
 
     def kernel(self, site: Site, group: Group) -> Function:
         anchor, result = group.anchor, group.outputs[0]
         if anchor is not None and type(anchor.op) in KERNELS:
             KERNELS[type(anchor.op)](site, anchor)
             return site.finish(anchor.op.name)
-        if _layer(group) is None and not _is_batched(group):
+        if anchor is not None and pooling.is_global_mean(group):
+            pooling.global_mean_kernel(site, anchor)
+            return site.finish("global_mean")
+        if not selection.has_stage(group):
             return self._formula(site, group)
-        stage = _stage(site, group)
+        stage = selection.stage_for(site, group)
         flops = total(node.op.flops(*(value.type for value in node.inputs)) for node in group.walk())
         sink = Image.of(site.write(result, contiguous=True), result.shape)
         run_in_patches(site, stage, sink, flops + 16 * result.type.size)
@@ -117,34 +90,3 @@ class CpuBackend:
 
 def _placeholder(buffer: Buffer) -> te.Tensor:
     return te.placeholder(buffer.shape, buffer.dtype, buffer.name).bind(buffer)
-
-
-def _layer(group: Group) -> Linear | None:
-    """The group's convolution or product with constant weights, if a tuned kernel takes it."""
-    layer = group.anchor and Linear.of(group.anchor.op, *group.anchor.inputs)
-    if layer is None or not group.is_float32 or group.outputs[0].rank > 4:
-        return None
-    return (
-        None if isinstance(layer.op, Matmul) and layer.outputs == 1 else layer
-    )  # a dot product vectorises along K
-
-
-def _is_batched(group: Group) -> bool:
-    shape = group.outputs[0].shape
-    is_product = group.anchor is not None and isinstance(group.anchor.op, Matmul)
-    return is_product and group.is_float32 and len(shape) <= 4 and shape[-1] != 1
-
-
-def _stage(site: Site, group: Group) -> Stage:
-    layer = _layer(group)
-    if group.anchor is None:
-        return MapStage.of(site, group.outputs[0], group)
-    if layer is None:
-        return BatchedStage(site, group)
-    if layer.is_depthwise:
-        return DepthwiseStage(site, group, layer)
-    if layer.is_per_pixel:
-        feed = group.feeds.get(layer.x)
-        return PointwiseStage(site, group, layer, feed and _stage(site, feed))
-    side = tile_size(layer)
-    return WindowStage(site, group, layer) if side is None else WinogradStage(site, group, layer, side)

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 from oarlock.backends.cpu.gemm import Panel, Panels, Rows, multiply
 from oarlock.backends.cpu.images import Image, Merging
-from oarlock.backends.cpu.stage import Stage, Task, epilogue_of
+from oarlock.backends.cpu.stage import PixelStage, Stage, Task, epilogue_of
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand
 from oarlock.compiler.maths import minimum
 from oarlock.passes.fusion import Group
 
 
-class BatchedStage(Stage):
+class BatchedStage(PixelStage):
     """The batch axes are the image and its lines; a matrix's rows are a line's pixels."""
 
-    def __init__(self, site: Site, group: Group) -> None:
-        super().__init__(site, epilogue_of(site, group))
+    def __init__(self, site: Site, group: Group, feed: Stage | None) -> None:
         assert group.anchor is not None
         a, b = group.anchor.inputs
-        self.depth = a.shape[-1]
-        self.left = Image.of(site.read(a, name="left"), (*self.shape[:3], self.depth))
+        super().__init__(site, epilogue_of(site, group), a, feed)
         right = site.read(b, contiguous=True, name="right")
-        self.right = Image.of(right, b.shape)
-        self.step = right.strides[-2]
+        self.right, self.step = Image.of(right, b.shape), right.strides[-2]
         self.merging = Merging.NONE
-        self.pixel_bytes = 4 * (self.depth if isinstance(self.depth, int) else 128)
 
     def emit(self, task: Task, sink: Image) -> None:
         site, patch, columns, lanes = self.site, task.patch, self.shape[3], self.site.lanes
+        left = self.input.covering(task)
         with site.range(patch.top, patch.top + patch.rows, name="y") as y:
-            start = self.left.address(patch.image, y, patch.left)
-            rows = Rows(start, patch.columns, self.left.strides[2], [(self.depth, self.left.strides[3])])
+            start = left.address(patch.image, y, patch.left)
+            rows = Rows(start, patch.columns, left.strides[2], [(self.input.channels, 1)])
 
             def run(column: Expr, vectors: int, last: Operand) -> None:
                 panel = Panel(

@@ -5,63 +5,92 @@ Each input vector is loaded once for each row of the filter, and serves every ou
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from oarlock.backends.cpu.epilogue import Line
-from oarlock.backends.cpu.images import Image
-from oarlock.backends.cpu.stage import Stage, Task, epilogue_of
+from oarlock.backends.cpu.images import Image, Patch
+from oarlock.backends.cpu.stage import Input, Stage, Task, epilogue_of, reach, window_of
 from oarlock.backends.site import Site
-from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import Expr, Operand
-from oarlock.compiler.maths import ceil_div, maximum, minimum
+from oarlock.compiler.maths import ceil_div, clamp, maximum, minimum
 from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
 
-class DepthwiseStage(Stage):
-    is_spatial = True
-    least_rows = 2
+_SHORTEST_TALL_RUN = (
+    4096  # bytes; shorter runs go along the line, where the hardware's prefetcher follows them
+)
 
-    def __init__(self, site: Site, group: Group, layer: Linear) -> None:
+
+class DepthwiseStage(Stage):
+    """A feed computes the halo of each patch again, so patches are then made taller."""
+
+    is_spatial = True
+
+    def __init__(self, site: Site, group: Group, layer: Linear, feed: Stage | None) -> None:
         super().__init__(site, epilogue_of(site, group))
         self.layer, self.window = layer, layer.window
-        self.source = Image.of(site.read(layer.x, contiguous=True), layer.x.shape)
+        self.input = Input(site, layer.x, feed, np.float32, layer.x.shape[:3])
+        self.least_rows = 2 if feed is None else 8
+        self.pixel_bytes = self.input.pixel_bytes * math.prod(self.window.strides) if feed else 0
         self.channels, _, self.height, self.width = layer.filters.shape
         padded = np.pad(layer.filters[:, 0], ((0, -self.channels % site.lanes), (0, 0), (0, 0)))
-        self.filters = site.constant(
-            "filters", padded.reshape(-1, site.lanes, *padded.shape[1:]).transpose(0, 2, 3, 1)
-        )
+        by_vector = padded.reshape(-1, site.lanes, self.height, self.width)
+        self.filters = site.constant("filters", by_vector.transpose(0, 2, 3, 1))
         self.run = self._run_length()
 
     def emit(self, task: Task, sink: Image) -> None:
-        site, patch, window = self.site, task.patch, self.window
-        right = site.let("right", patch.left + patch.columns)
-        with site.range(patch.left, right, step=self.run, name="x") as x:
-            left = site.let("left", x * window.strides[1] - window.padding[1][0])
-            valid = site.let("valid", right - x)
-            with site.range(patch.top, patch.top + patch.rows, name="y") as y:
-                top = site.let("top", y * window.strides[0] - window.padding[0][0])
-                dilation = window.dilations[0]
-                taps = (
-                    site.let("first_tap", maximum(ceil_div(-top, dilation), 0)),
-                    site.let(
-                        "last_tap", minimum(ceil_div(self.layer.x.shape[1] - top, dilation), self.height)
-                    ),
-                )
-                inside = site.let("first", -left), site.let("stop", self.layer.x.shape[2] - left)
-                corner = site.alias("corner", self.source.address(patch.image, top, left))
-                line = self.epilogue.line(sink, patch.image, y, x)
-                with site.outlined("depthwise"), site.range(self.channels, step=site.lanes, name="c") as c:
-                    count = (
-                        site.let("count", minimum(self.channels - c, site.lanes))
-                        if self.channels % site.lanes
-                        else None
-                    )
-                    self._run(corner, line, c, count, taps, inside, valid)
+        site, patch = self.site, task.patch
+        needed = self._needed(task)
+        source = self.input.covering(needed)
+        loops = [
+            site.range(patch.top, patch.top + patch.rows, name="y"),
+            site.range(patch.left, patch.left + patch.columns, step=self.run, name="x"),
+        ]
+        order = -1 if self.run * self.channels * 4 >= _SHORTEST_TALL_RUN else 1
+        with loops[::order][0] as outer, loops[::order][1] as inner:
+            y, x = (outer, inner)[::order]
+            self._emit_run(source, sink, patch, needed.patch, y, x)
+
+    def _needed(self, task: Task) -> Task:
+        """The part of the patch's window that lies inside the input."""
+        site, layer, (_, height, width, _) = self.site, self.layer, self.layer.x.shape
+        window = window_of(site, layer, task.patch)
+        top, left = (
+            site.let("top", clamp(window.top, 0, height)),
+            site.let("left", clamp(window.left, 0, width)),
+        )
+        rows = site.let("rows", clamp(window.top + window.rows, top, height) - top)
+        columns = site.let("columns", clamp(window.left + window.columns, left, width) - left)
+        most = reach(layer, 0, task.most_rows), reach(layer, 1, task.most_columns)
+        return Task(Patch(window.image, top, rows, left, columns), *most)
+
+    def _emit_run(self, source: Image, sink: Image, patch: Patch, needed: Patch, y: Expr, x: Expr) -> None:
+        site, window, dilation = self.site, self.window, self.window.dilations[0]
+        top = site.let("top", y * window.strides[0] - window.padding[0][0])
+        left = site.let("left", x * window.strides[1] - window.padding[1][0])
+        taps = (
+            site.let("first_tap", maximum(ceil_div(-top, dilation), 0)),
+            site.let("last_tap", minimum(ceil_div(self.layer.x.shape[1] - top, dilation), self.height)),
+        )
+        inside = site.let("first", -left), site.let("stop", needed.left + needed.columns - left)
+        valid = site.let("valid", patch.left + patch.columns - x)
+        corner = site.alias("corner", source.address(patch.image, top, left))
+        strides = (0, site.variable("pitch", source.strides[1]), source.strides[2], 1)
+        line = self.epilogue.line(sink, patch.image, y, x)
+        with site.outlined("depthwise"), site.range(self.channels, step=site.lanes, name="c") as c:
+            count = (
+                site.let("count", minimum(self.channels - c, site.lanes))
+                if self.channels % site.lanes
+                else None
+            )
+            self._run(Image(corner, strides), line, c, count, taps, inside, valid)
 
     def _run(
         self,
-        corner: Buffer,
+        corner: Image,
         line: Line,
         c: Expr,
         count: Operand | None,
@@ -70,7 +99,6 @@ class DepthwiseStage(Stage):
         valid: Expr,
     ) -> None:
         site, window, lanes = self.site, self.window, self.site.lanes
-        _, row_stride, pixel_stride, _ = self.source.strides
         start = line.start(c)
         sums = [site.variable("sum", start) for _ in range(self.run)]
         uses: dict[int, list[tuple[int, int]]] = {}
@@ -78,7 +106,7 @@ class DepthwiseStage(Stage):
             uses.setdefault(output * window.strides[1] + tap * window.dilations[1], []).append((output, tap))
         margin = window.padding[1][0]
         with site.range(*taps, name="tap") as row:
-            pixels = site.alias("pixels", corner.address(row * window.dilations[0] * row_stride + c))
+            pixels = site.alias("pixels", corner.address(0, row * window.dilations[0], 0, c))
             first = (c * self.height + row * lanes) * self.width
             weights = [
                 site.let("weight", self.filters.load(first + tap * lanes, lanes)) for tap in range(self.width)
@@ -88,7 +116,7 @@ class DepthwiseStage(Stage):
                 if not isinstance(margin, int) or column < margin:
                     is_inside = is_inside & (inside[0] <= column)
                 with site.if_(is_inside):
-                    pixel = site.let("pixel", pixels.load(pixel_stride * column, lanes, count))
+                    pixel = site.let("pixel", pixels.load(corner.index(0, 0, column), lanes, count))
                     for output, tap in pairs:
                         site.assign(sums[output], sums[output] + pixel * weights[tap])
         line.finish(sums, 0, c, count, valid)

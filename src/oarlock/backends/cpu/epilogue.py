@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.backends.cpu.images import Image, Merging, divided
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, as_expr, broadcast
+from oarlock.compiler.maths import round_to_bfloat16
 from oarlock.graph.graph import Node, Value
 from oarlock.ops.activation import Clip, HardSigmoid, HardSwish, LeakyRelu, Relu
 from oarlock.ops.arithmetic import Add, Maximum, Minimum, Multiply, Subtract
@@ -130,6 +131,8 @@ class Line:
                 values[node.output] = node.op.element(*(values[value] for value in node.inputs))
             with site.if_(valid > step) if valid is not None and step else nullcontext():
                 result = broadcast(values[epilogue.result], site.lanes)
+                if self._sink.buffer.dtype != result.dtype:
+                    result = round_to_bfloat16(result)
                 site.store(self._sink.buffer, pixel * self._sink.strides[2] + column, result, count)
 
     def _load(self, image: Image, pixel: Operand, column: Operand, count: Operand | None) -> Expr:

@@ -15,12 +15,14 @@ import numpy as np
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import Expr, Operand, Var, as_expr, broadcast, select
+from oarlock.compiler.maths import add_pair_products, ceil_div, maximum, minimum
 from oarlock.compiler.target import Target
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, product
 from oarlock.graph.types import Array
 
 ROW_MULTIPLE = 24  # of every tile's height
 _TALLEST = 12  # more rows than this run out of address registers
+_TALLEST_WRAPPED = 8
 _LONGEST_UNROLLED = 3
 _PANEL_BYTES = 600_000  # a panel is read once for each tile, so it has to stay in L2
 _CACHE_LINE = 16  # floats
@@ -44,6 +46,7 @@ class Rows:
     count: Operand
     stride: Operand
     loops: Sequence[tuple[Dim, Operand]]
+    wrap: tuple[Expr, Expr] | None = None  # the rows lie in lines of this length, this far apart
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Panel:
     last: Operand
     is_padded: bool = True  # so that whole vectors may be read
     is_streamed: bool = False  # from beyond L2, with the next panel right behind it
+    is_paired: bool = False  # each float of either factor is really two bfloat16, neighbours in the reduction
 
 
 @dataclass(frozen=True)
@@ -99,79 +103,83 @@ class Panels:
 
 def multiply(site: Site, rows: Rows, panel: Panel, results: Results, in_registers: bool = True) -> None:
     """Hand all rows times the panel to `results`. Unless `in_registers`, a tile waits for it in L1."""
-    left, right = site.alias("left", rows.address), site.alias("right", panel.address)
-    count = site.variable("rows", rows.count)
-    stride = site.let("row_stride", rows.stride)
-    loops = [(extent, site.let("stride", step)) for extent, step in rows.loops]
+    product = _Product(site, rows, panel)
     with site.outlined("gemm"):
-        row = site.variable("row", 0)
-        ahead = site.variable("ahead", 0) if panel.is_streamed else None
-        for height in _heights(site.target, panel, rows.count):
-            with site.while_(row + height <= count):
-                tile = site.alias("tile", left.address(row * stride))
-                sums = _accumulate(
-                    site,
-                    height,
-                    Rows(tile.address(), height, stride, loops),
-                    tile,
-                    right,
-                    panel,
-                    results,
-                    ahead,
-                )
-                _finish(site, sums, row, panel, results, in_registers)
-                site.assign(row, row + height)
+        product.begin()
+        for height in product.heights:
+            with site.while_(product.row + height <= product.count):
+                sums = product.tile(height, [results.start(v * site.lanes) for v in range(panel.vectors)])
+                _finish(site, sums, product.row, panel, results, in_registers)
+                site.assign(product.row, product.row + height)
 
 
-def _heights(target: Target, panel: Panel, count: Operand) -> list[int]:
-    """The full tile, then lower ones for the rows left over. Each costs compile time, so few layers get three."""
-    tallest = min((target.registers - panel.vectors - 1) // panel.vectors, _TALLEST)
-    tallest = next(height for height in range(tallest, 0, -1) if ROW_MULTIPLE % height == 0)
-    if isinstance(count, int):
-        return sorted({min(tallest, count), count % tallest} - {0}, reverse=True)
-    return sorted({tallest, -(-tallest // 3), 1}, reverse=True)
+class _Product:
+    """Whatever varies is named before the function starts, so that equal products print alike."""
 
-
-def _accumulate(
-    site: Site,
-    height: int,
-    rows: Rows,
-    tile: Buffer,
-    right: Buffer,
-    panel: Panel,
-    results: Results,
-    ahead: Var | None,
-) -> list[list[Var]]:
-    lanes = site.lanes
-    starts = [results.start(vector * lanes) for vector in range(panel.vectors)]
-    sums = [[site.variable("sum", start) for _ in range(height)] for start in starts]
-    depth = as_expr(1)
-    for extent, _ in rows.loops:
-        depth = depth * extent
-    lines = -(-panel.vectors * lanes // _CACHE_LINE)
-    if ahead is not None:  # each of the first tiles fetches a share of the next panel
-        coming = site.alias(
-            "coming", right.address(select(ahead < lines, depth * (panel.step + ahead * _CACHE_LINE), 0))
+    def __init__(self, site: Site, rows: Rows, panel: Panel) -> None:
+        self.site, self.panel = site, panel
+        self.left = site.alias("left", rows.address, np.float32)
+        self.right = site.alias("right", panel.address, np.float32)
+        self.count, self.stride = site.variable("rows", rows.count), site.let("row_stride", rows.stride)
+        self.loops = [(extent, site.let("stride", step)) for extent, step in rows.loops]
+        self.wrap = rows.wrap and (
+            site.variable("length", rows.wrap[0]),
+            site.variable("pitch", rows.wrap[1]),
         )
-        site.assign(ahead, ahead + 1)
+        most = (site.target.registers - panel.vectors - 1) // panel.vectors
+        most = min(most, _TALLEST_WRAPPED if rows.wrap else _TALLEST)
+        tallest = next(height for height in range(most, 0, -1) if ROW_MULTIPLE % height == 0)
+        self.heights = sorted(
+            {tallest, -(-tallest // 3), 1}, reverse=True
+        )  # lower ones take the rows left over
 
-    def step(at: Expr, k: Expr) -> None:
-        if ahead is not None:
-            site.prefetch(coming.address(k * _CACHE_LINE), level=2)
-        weights = [
-            site.let(
-                "weight",
-                right.load(k * panel.step + vector * lanes, lanes, None if panel.is_padded else count),
-            )
-            for vector, count in enumerate(_counts(panel))
-        ]
-        for row in range(height):
-            factor = site.let("factor", broadcast(tile.load(at + as_expr(rows.stride) * row), lanes))
-            for column, weight in zip(sums, weights, strict=True):
-                site.assign(column[row], column[row] + factor * weight)
+    def begin(self) -> None:
+        site = self.site
+        self.row, self.offset = site.variable("row", 0), site.variable("offset", 0)
+        if self.wrap:
+            self.x = site.variable("x", 0)
+        if self.panel.is_streamed:
+            # The tiles fetch the next panel between them, at an even pace.
+            tiles = maximum(self.count // self.heights[0], 1)
+            self.pace = site.let("pace", minimum(ceil_div(self.panel.step, tiles), _CACHE_LINE))
+            self.ahead = site.variable("ahead", product(extent for extent, _ in self.loops) * self.panel.step)
 
-    _reduce(site, rows.loops, step)
-    return sums
+    def tile(self, height: int, starts: Sequence[Expr]) -> list[list[Var]]:
+        site, panel, lanes = self.site, self.panel, self.site.lanes
+        rows = self._next_rows(height)
+        sums = [[site.variable("sum", start) for _ in rows] for start in starts]
+
+        def step(at: Expr, k: Expr) -> None:
+            if panel.is_streamed:
+                site.prefetch(self.right.address(self.ahead), level=2)
+                site.assign(self.ahead, self.ahead + self.pace)
+            counts = [None] * panel.vectors if panel.is_padded else _counts(panel)
+            loads = (self.right.load(k * panel.step + i * lanes, lanes, n) for i, n in enumerate(counts))
+            weights = [site.let("weight", load) for load in loads]
+            for row, (buffer, first) in enumerate(rows):
+                factor = site.let("factor", broadcast(buffer.load(at + first), lanes))
+                for total, weight in zip((column[row] for column in sums), weights, strict=True):
+                    paired = panel.is_paired
+                    site.assign(
+                        total, add_pair_products(total, factor, weight) if paired else total + factor * weight
+                    )
+
+        _reduce(site, self.loops, step)
+        return sums
+
+    def _next_rows(self, height: int) -> list[tuple[Buffer, Expr]]:
+        """Where each row of the next tile starts."""
+        site, offset, stride = self.site, self.offset, self.stride
+        if not self.wrap:
+            tile = site.alias("tile", self.left.address(offset))
+            site.assign(offset, offset + stride * height)
+            return [(tile, stride * row) for row in range(height)]
+        (length, pitch), rows = self.wrap, []
+        for _ in range(height):
+            rows.append((site.alias("pixel", self.left.address(offset + self.x * stride)), as_expr(0)))
+            site.assign(offset, select(self.x + 1 == length, offset + pitch, offset))
+            site.assign(self.x, select(self.x + 1 == length, 0, self.x + 1))
+        return rows
 
 
 def _reduce(site: Site, loops: Sequence[tuple[Dim, Operand]], step: Callable[[Expr, Expr], None]) -> None:
@@ -182,8 +190,11 @@ def _reduce(site: Site, loops: Sequence[tuple[Dim, Operand]], step: Callable[[Ex
         for outer_extent, outer_stride in outer:
             tap = stack.enter_context(site.range(outer_extent, name="tap"))
             at, k = at + tap * outer_stride, k * outer_extent + tap
-        is_short = isinstance(extent, int) and extent <= _LONGEST_UNROLLED
-        turns = range(int(extent)) if is_short else [stack.enter_context(site.range(extent, name="k"))]  # type: ignore[arg-type]
+        turns: Sequence[Operand]
+        if isinstance(extent, int) and extent <= _LONGEST_UNROLLED:
+            turns = range(extent)
+        else:
+            turns = [stack.enter_context(site.range(extent, name="k"))]
         for turn in turns:
             step(at + as_expr(turn) * stride, k * extent + turn)
 

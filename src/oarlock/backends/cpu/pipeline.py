@@ -65,19 +65,20 @@ def run_in_patches(site: Site, stage: Stage, sink: Image, flops: Dim) -> None:
 def _patch_size(stage: Stage, height: Dim, width: Dim, wanted: Dim, is_streamed: bool) -> tuple[Dim, Dim]:
     """Rows and columns, for at least `wanted` patches of an image if it has that many. Lines stay whole if they can."""
     grain = stage.grain
+    pixels: Dim
     if stage.most_pixels is not None:
         pixels = stage.most_pixels
     elif is_streamed:
-        pixels = max(_STREAMED_PATCH_BYTES // stage.pixel_bytes, _LEAST_STREAMED_PIXELS)
+        pixels = maximum(_STREAMED_PATCH_BYTES // stage.pixel_bytes, _LEAST_STREAMED_PIXELS)
     else:
-        pixels = max(_PATCH_BYTES // max(stage.pixel_bytes, 256), 2 * ROW_MULTIPLE)
+        pixels = maximum(_PATCH_BYTES // maximum(stage.pixel_bytes, 256), 2 * ROW_MULTIPLE)
     if height == 1 and grain == 1:
         return 1, _evenly(width, pixels, wanted, ROW_MULTIPLE // 2)
     if grain > 1:
         columns = _evenly(width, pixels // stage.least_rows, 1, grain)
     else:
         columns = minimum(
-            _evenly(width, max(pixels // stage.least_rows, 4 * ROW_MULTIPLE), 1, ROW_MULTIPLE),
+            _evenly(width, maximum(pixels // stage.least_rows, 2 * ROW_MULTIPLE), 1, ROW_MULTIPLE),
             maximum(width, 1),
         )
     most_rows = maximum(pixels // columns // grain * grain, stage.least_rows)

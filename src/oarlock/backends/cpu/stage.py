@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from oarlock.backends.cpu.epilogue import Epilogue
 from oarlock.backends.cpu.images import Image, Merging, Patch, as_image_shape
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand, select
-from oarlock.core.symbolic import Dim
+from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.symbolic import Dim, Shape, round_up
 from oarlock.graph.graph import Value
 from oarlock.passes.fusion import Group
+from oarlock.passes.linear import Linear
 
 CACHED_WEIGHT_BYTES = 400_000  # more than this do not stay in a 1 MB L2 beside the patch
 
@@ -30,7 +35,7 @@ class Stage:
     grain = 1  # patches start at multiples of this, in both directions
     least_rows = 1  # for a patch to be worth its halo
     most_pixels: int | None = None
-    pixel_bytes = 0  # that should stay in the cache while a patch is worked on
+    pixel_bytes: Dim = 0  # that should stay in the cache while a patch is worked on
     weight_bytes = 0
     panel_count = 1
     shares_patches = False  # whether threads may split a patch by panels; each then prepares its input again
@@ -42,6 +47,69 @@ class Stage:
 
     def emit(self, task: Task, sink: Image) -> None:
         raise NotImplementedError
+
+
+class PixelStage(Stage):
+    """Each output pixel comes from one pixel of `x`, which is read where it lies or from the stage that feeds it."""
+
+    def __init__(
+        self, site: Site, epilogue: Epilogue, x: Value, feed: Stage | None, dtype: Any = np.float32
+    ) -> None:
+        super().__init__(site, epilogue)
+        self.input = Input(site, x, feed, dtype, self.shape[:3])
+        self.pixel_bytes, self.merging = self.input.pixel_bytes, min(self.merging, self.input.merging)
+        if feed is not None:
+            self.is_spatial, self.grain = feed.is_spatial, feed.grain
+            self.least_rows, self.most_pixels = feed.least_rows, feed.most_pixels
+
+
+class Input:
+    """A stage's input, broadcast to `pixels`. A feed writes it to scratch, as `dtype`."""
+
+    def __init__(self, site: Site, x: Value, feed: Stage | None, dtype: Any, pixels: Shape) -> None:
+        self.site, self.feed, self.dtype, self.channels = site, feed, np.dtype(dtype), x.shape[-1]
+        self.pixel_bytes = self.channels * self.dtype.itemsize + (feed.pixel_bytes if feed else 0)
+        self._whole = None if feed else Image.of(site.read(x, contiguous=True), (*pixels, self.channels))
+        self.merging = (feed or self._whole).merging  # type: ignore[union-attr]
+
+    def covering(self, task: Task) -> Image:
+        if self.feed is None:
+            assert self._whole is not None
+            return self._whole
+        line = ALIGNMENT // self.dtype.itemsize
+        pixel = (
+            self.channels
+            if isinstance(self.channels, int) and self.channels < 2 * line
+            else round_up(self.channels, line)
+        )
+        if isinstance(pixel, int) and pixel % 256 == 0:  # the rows of a tile would share their cache sets
+            pixel += line
+        scratch = self.site.scratch("patch", task.most_rows * task.most_columns * pixel, self.dtype)
+        image = Image.holding(scratch, task.patch, pixel)
+        self.feed.emit(replace(task, panels=None), image)
+        return image
+
+
+def reach(layer: Linear, axis: int, outputs: Operand) -> Any:
+    """How many rows or columns of a convolution's input this many of its output read."""
+    window = layer.window
+    return (
+        (outputs - 1) * window.strides[axis]
+        + (layer.filters.shape[2 + axis] - 1) * window.dilations[axis]
+        + 1
+    )
+
+
+def window_of(site: Site, layer: Linear, patch: Patch) -> Patch:
+    """The input that a patch of a convolution's output reads. It may reach outside the image."""
+    strides, ((top, _), (left, _)) = layer.window.strides, layer.window.padding
+    return Patch(
+        patch.image,
+        site.let("window_top", patch.top * strides[0] - top),
+        site.let("window_rows", reach(layer, 0, patch.rows)),
+        site.let("window_left", patch.left * strides[1] - left),
+        site.let("window_columns", reach(layer, 1, patch.columns)),
+    )
 
 
 def epilogue_of(site: Site, group: Group) -> Epilogue:

@@ -31,7 +31,7 @@ _LEAST_CHANNELS = 16
 _TYPICAL_SIDE = 24
 
 
-def tile_size(layer: Linear) -> int | None:
+def tile_size(layer: Linear, direct_speed: float = 1) -> int | None:
     """The side of the output tiles that suits this layer; None if the direct method does."""
     window = layer.window
     if (layer.filters.shape[2:], window.strides, window.dilations, window.groups) != (
@@ -44,7 +44,7 @@ def tile_size(layer: Linear) -> int | None:
     if min(layer.inputs, layer.outputs) < _LEAST_CHANNELS:
         return None
     height, width = (size if isinstance(size, int) else _TYPICAL_SIDE for size in layer.x.shape[1:3])
-    costs: dict[int | None, float] = {None: 9 * height * width}
+    costs: dict[int | None, float] = {None: 9 * height * width / direct_speed}
     for side in _POINTS:
         tiles = -(-height // side) * -(-width // side)
         # A product whose weights come from memory takes at least as long as one with about 20 rows.

@@ -1,0 +1,90 @@
+"""Softmax along the last axis, as a stage, so that attention's scores never leave the cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from oarlock.backends.cpu.images import Image
+from oarlock.backends.cpu.stage import PixelStage, Stage, Task, epilogue_of
+from oarlock.backends.site import Site
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, select
+from oarlock.compiler.maths import across_lanes, exp, first_lanes, minimum
+from oarlock.passes.fusion import Group
+
+_ROWS = 4  # at a time, since one alone would mostly wait for its own maximum and sum
+
+
+class SoftmaxStage(PixelStage):
+    def __init__(self, site: Site, group: Group, feed: Stage | None) -> None:
+        super().__init__(site, epilogue_of(site, group), group.nodes[0].inputs[0], feed)
+
+    def emit(self, task: Task, sink: Image) -> None:
+        site, patch = self.site, task.patch
+        source = self.input.covering(task)
+        with site.range(patch.top, patch.top + patch.rows, name="y") as y:
+            logits = site.alias("logits", source.address(patch.image, y, patch.left))
+            results = site.alias("results", sink.address(patch.image, y, patch.left))
+            count = site.variable("rows", patch.columns)
+            with site.outlined("softmax"):
+                row = site.variable("row", 0)
+                for height in (_ROWS, 1):
+                    with site.while_(row + height <= count):
+                        self._normalise(
+                            [
+                                site.alias("x", logits.address((row + i) * source.strides[2]))
+                                for i in range(height)
+                            ],
+                            [
+                                site.alias("y", results.address((row + i) * sink.strides[2]))
+                                for i in range(height)
+                            ],
+                        )
+                        site.assign(row, row + height)
+
+    def _normalise(self, xs: list[Buffer], ys: list[Buffer]) -> None:
+        site, lanes = self.site, self.site.lanes
+        vector = FLOAT32.with_lanes(lanes)
+        largest = [site.variable("largest", Const(-math.inf, vector)) for _ in xs]
+        totals = [site.variable("total", Const(0, vector)) for _ in xs]
+
+        def only(count: Operand | None, value: Expr, otherwise: float) -> Expr:
+            return value if count is None else select(first_lanes(count, lanes), value, otherwise)
+
+        def find_largest(at: Expr, count: Operand | None) -> None:
+            for x, best in zip(
+                xs, largest, strict=True
+            ):  # a NaN is passed over here, and spoils the sum below
+                value = site.let("value", only(count, x.load(at, lanes, count), -math.inf))
+                site.assign(best, select(value > best, value, best))
+
+        def exponentiate(at: Expr, count: Operand | None) -> None:
+            powers = [
+                site.let("power", exp(x.load(at, lanes, count) - top))
+                for x, top in zip(xs, tops, strict=True)
+            ]
+            for y, power, total in zip(ys, powers, totals, strict=True):
+                site.store(y, at, power, count)
+                site.assign(total, total + only(count, power, 0.0))
+
+        def scale(at: Expr, count: Operand | None) -> None:
+            values = [
+                site.let("value", y.load(at, lanes, count) * f) for y, f in zip(ys, factors, strict=True)
+            ]
+            for y, value in zip(ys, values, strict=True):
+                site.store(y, at, value, count)
+
+        self._sweep(find_largest)
+        tops = [site.let("top", across_lanes("max", best)) for best in largest]
+        self._sweep(exponentiate)
+        factors = [site.let("factor", 1 / across_lanes("add", total)) for total in totals]
+        self._sweep(scale)
+
+    def _sweep(self, visit: Callable[[Expr, Operand | None], None]) -> None:
+        site, width, lanes = self.site, self.shape[3], self.site.lanes
+        whole = width // lanes * lanes
+        with site.range(whole, step=lanes, name="at") as at:
+            visit(at, None)
+        with site.range(whole, width, step=lanes, name="at") as at:
+            visit(at, site.let("count", minimum(width - at, lanes)))
