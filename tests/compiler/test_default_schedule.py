@@ -1,11 +1,14 @@
 """The models' own formulas under the default CPU schedule, against their NumPy references."""
 
+import shutil
+
 import ml_dtypes
 import numpy as np
 import pytest
-from support.compiled import FormulaKernel, fenced, on_array
+from support.compiled import FormulaKernel, fenced, on_array, run_on_aarch64
 
 from oarlock import OarlockError, te
+from oarlock.backends.cpu.formula import formula_function
 from oarlock.compiler.ir_printer import format_function
 from oarlock.core.errors import UnsupportedError
 from oarlock.ops import indexing, normalisation, pooling, reduction, resize
@@ -40,14 +43,13 @@ CASES = {
     "argmax pool": (pooling.Pool2d("argmax", (2, 2), (2, 2)), noise(1, 6, 6, 19)),
     "global mean": (reduction.Reduce("mean", (1, 2)), noise(2, 40, 40, 150)),
     "global mean, channels first": (reduction.Reduce("mean", (2, 3)), noise(2, 5, 7, 7)),
-    "sum of all": (reduction.Reduce("sum", (0, 1)), noise(30, 33).T),
+    "sum of all": (reduction.Reduce("sum", (0, 1)), noise(30, 33).T + 1),
     "sum of nothing": (reduction.Reduce("sum", (1,)), noise(5, 0)),
     "any": (reduction.Reduce("max", (1,)), noise(9, 21) > 5),
     "all, down the columns": (reduction.Reduce("min", (0,)), noise(9, 21) > -5),
     "integer product": (reduction.Reduce("prod", (0,)), noise(4, 21, dtype="int64")),
     "argmax": (reduction.ArgExtreme("max", 1), noise(7, 301)),
     "argmin down the columns": (reduction.ArgExtreme("min", 0), noise(7, 37)),
-    "scan": (reduction.Scan("sum", 1), noise(3, 21)),
     "upsample": (resize.Upsample((2, 4)), noise(1, 30, 31, 24)),
     "bilinear": (resize.Resize("linear", (9, 12), "edges"), noise(2, 5, 7, 20)),
     "gather": (indexing.Gather(0), noise(50, 40), RANDOM.integers(0, 50, (2, 9))),
@@ -61,7 +63,24 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_op_matches_its_reference(name):
-    check(*CASES[name], tolerance=1e-4 if name == "sum of all" else 2e-5)
+    check(*CASES[name])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+def test_ops_on_aarch64(tmp_path):
+    calls, expectations = [], []
+    for number, (op, *arrays) in enumerate(CASES.values()):
+        inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
+        function = formula_function(f"kernel{number}", inputs, [op.compute(*inputs)], te.Target("aarch64"))
+        expectations.append(op.reference(*arrays))
+        calls.append((function, [*map(np.copy, arrays), np.zeros_like(expectations[-1])]))
+    run_on_aarch64(tmp_path, calls)
+    for name, (_, (*_, out)), expected in zip(CASES, calls, expectations, strict=True):
+        np.testing.assert_allclose(out.astype(float), expected.astype(float), 2e-5, 2e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

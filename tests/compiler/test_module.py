@@ -222,7 +222,7 @@ def test_checked_bounds(vectorize):
 def test_a_temporary_that_does_not_fit_in_memory():
     huge = te.compute((N, 2**20), lambda i, j: 1, name="huge")
     corner = te.compute((), lambda: huge[0, 0])
-    with pytest.raises(OarlockError, match="not enough memory for .* of huge"):
+    with pytest.raises(OarlockError, match=r"not enough memory for .* of huge"):
         build(te.create_stages([corner]), [corner])(np.zeros((), "float32"), n=2**42)
 
 

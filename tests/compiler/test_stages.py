@@ -230,7 +230,7 @@ def test_an_overwritten_input_is_refused():
     D = te.compute((10,), lambda i: C[i] + B[i], name="D")
     stages = te.create_stages([D])
     stages[C].share_buffer_with(stages[B])
-    with pytest.raises(OarlockError, match="'C': it shares the buffer 'B' with 'B'.* before 'D' reads it"):
+    with pytest.raises(OarlockError, match=r"'C': it shares the buffer 'B' with 'B'.* before 'D' reads it"):
         te.lower("f", stages, [A, D])
 
 

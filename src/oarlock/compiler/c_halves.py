@@ -7,7 +7,9 @@ import numpy as np
 from oarlock.compiler.expr import Call, Expr, Type, cast, select
 from oarlock.compiler.maths import reinterpret
 
-_ON_BITS = frozenset({"select", "broadcast", "pack", "lane", "reinterpret", "widen", "narrow", "round_to_bfloat16"})
+_ON_BITS = frozenset(
+    {"select", "broadcast", "pack", "lane", "reinterpret", "widen", "narrow", "round_to_bfloat16"}
+)
 _REBIAS = (127 - 15) << 23
 
 

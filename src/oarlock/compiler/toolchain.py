@@ -22,6 +22,7 @@ __all__ = ["CompileError", "NoCompilerError", "build_library", "code_flags"]
 
 # Never -ffast-math: it changes results, and its start-up code changes the loading thread's denormal mode.
 _FLAGS = ("-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing")
+_MISSING_HEADER = re.compile(r"([\w/.-]+\.h)'?:? (?:No such file|file not found)|to search for (\S+\.h)")
 _PROBE = """
 #include <math.h>
 #include <pthread.h>
@@ -64,8 +65,8 @@ def _diagnose(compiler: Compiler, target: Target) -> str | None:
         _build(compiler, {"probe.c": _PROBE}, target, lambda: None)
     except CompileError as error:
         message = str(error).partition("\n")[2]
-        if header := re.search(r"([\w/.-]+\.h)'?:? (No such file|file not found)", message):
-            return f"lacks the C library's headers ({header[1]} is missing)"
+        if header := _MISSING_HEADER.search(message):
+            return f"lacks the C library's headers ({header[1] or header[2]} is missing)"
         lines = message.splitlines()
         return f"does not work: {quoted(next((line for line in lines if 'error' in line), message))}"
     return None
