@@ -3,7 +3,9 @@
 from functools import partial
 
 import numpy as np
-from support.oracle import Case, dynamic, floats, op, paddle, ragged, table
+from support.oracle import Case, dynamic, export, floats, op, paddle, ragged, table
+
+import oarlock as ol
 
 vision = paddle.vision.ops
 
@@ -59,6 +61,11 @@ test_suppression = table(
     Case("ties", [MANY[0], MANY[1].round(1)], partial(multiclass_nms, nms_top_k=300, keep_top_k=100)),
     Case("decaying threshold", FEW, partial(multiclass_nms, nms_threshold=0.9, nms_eta=0.9, keep_top_k=150)),
     Case("points and inverted boxes", [floats(1, 80, 4).round(), scores(1, 2, 80)], multiclass_nms),
+    Case(
+        "negative scores",
+        [FEW[0], FEW[1].array - 0.7],
+        partial(multiclass_nms, score_threshold=-0.3, keep_top_k=70),
+    ),
     Case("nothing", FEW, partial(multiclass_nms, score_threshold=2.0)),
     Case(
         "boxes for each class",
@@ -200,6 +207,11 @@ test_regions = table(
         [REGIONS[0], ragged(REGIONS[1].array, [0, 1, 3, 6])],
         legacy=lambda x, rois: op("roi_align", X=x, ROIs=rois, pooled_height=2, spatial_scale=0.25),
     ),
+    Case(
+        "align nothing",
+        [REGIONS[0], dynamic(boxes(0), 0), counts(0, 0, 0)],
+        partial(vision.roi_align, output_size=2),
+    ),
     Case("pool", REGIONS, partial(vision.roi_pool, output_size=(2, 3), spatial_scale=0.5)),
     Case(
         "position sensitive",
@@ -207,3 +219,21 @@ test_regions = table(
         pir=partial(vision.psroi_pool, output_size=2, spatial_scale=0.5),
     ),
 )
+
+
+def test_wild_coordinates_give_the_same_on_both_engines(tmp_path):
+    def build(image, rois, rois_num, ranks):
+        return [
+            vision.roi_align(image, rois, rois_num, 2, sampling_ratio=2),
+            vision.roi_pool(image, rois, rois_num, 2),
+            paddle.nn.functional.grid_sample(image, rois.reshape([1, -1, 2, 2]), "nearest"),
+            multiclass_nms(rois.unsqueeze(0), ranks)[1],
+        ]
+
+    inputs = [floats(1, 3, 5, 5), boxes(60, extent=4), counts(60), scores(1, 2, 60)]
+    prefix = export([Case("", inputs, build)], "pir", tmp_path).prefix
+    for array in (inputs[1], inputs[3]):
+        array.flat[::7] = np.resize([np.nan, np.inf, -np.inf, 1e30, -1e30], array.flat[::7].shape)
+    reference, compiled = (ol.load(prefix, engine=engine)(*inputs) for engine in ("reference", "compiled"))
+    for want, got in zip(reference, compiled, strict=True):
+        np.testing.assert_allclose(got.numpy(), want.numpy(), atol=1e-5)

@@ -44,6 +44,13 @@ test_pooling = table(
     case("adaptive mean, larger", F.adaptive_avg_pool2d, output_size=(9, 1)),
     case("adaptive max", F.adaptive_max_pool2d, output_size=(2, 3), return_mask=True),
     case("adaptive, 3-d", F.adaptive_avg_pool3d, VOLUME, output_size=(2, 4, 3)),
+    pool("with indices, 3-d", F.max_pool3d, 3, 2, VOLUME.round(), padding=1, return_mask=True),
+    case("adaptive max, 3-d", F.adaptive_max_pool3d, VOLUME, output_size=(2, 1, 3)),
+    case(
+        "unpool, 3-d",
+        lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_mask=True), 2),
+        floats(2, 2, 4, 2, 6),
+    ),
     case("unpool", unpooled, IMAGE.array),
     Case(
         "global by attribute",
@@ -76,6 +83,14 @@ test_interpolation = table(
     case("linear, to one sample", F.interpolate, floats(2, 3, 7), size=[1], mode="linear", data_format="NCW"),
     case("linear", F.interpolate, floats(2, 3, 7), size=[12], mode="linear", data_format="NCW"),
     case("trilinear", F.interpolate, VOLUME, scale_factor=1.5, mode="trilinear", data_format="NCDHW"),
+    *(
+        Case(f"antialiased, {settings}", [IMAGE], pir=partial(F.interpolate, antialias=True, **settings))
+        for settings in (
+            {"mode": "bilinear", "size": (1, 13)},
+            {"mode": "bilinear", "size": (3, 13), "align_corners": True},
+            {"mode": "bicubic", "scale_factor": (1.5, 0.375)},
+        )
+    ),
     Case("size as a tensor", [IMAGE, SIZES], lambda x, size: F.interpolate(x, size, mode="bilinear")),
     Case("size from a shape", [IMAGE], lambda x: F.interpolate(x, [paddle.shape(x)[3], 4], mode="bilinear")),
     Case(

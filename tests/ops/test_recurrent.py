@@ -29,6 +29,11 @@ test_rnn = table(
         partial(layer, nn.GRU, direction="bidirect"),
     ),
     Case("gru, time major", [STEPS], partial(layer, nn.GRU, time_major=True, width=3)),
+    Case(
+        "many sequences, some empty",
+        [floats(37, 3, 6), integers(37, high=4, dtype="int32")],
+        pir=partial(layer, nn.LSTM),
+    ),
     Case("tanh", [STEPS, dynamic(LENGTHS)], partial(layer, nn.SimpleRNN, width=70)),
     Case("relu", [STEPS], partial(layer, nn.SimpleRNN, activation="relu", direction="bidirect")),
 )
@@ -77,7 +82,7 @@ LSTM = [rows(4 * WIDTH), weight(floats(WIDTH, 4 * WIDTH) / 2)]
 FIRST = [floats(3, WIDTH), floats(3, WIDTH, seed=1)]
 
 test_ragged_layers = table(
-    Case("gru", GRU[:2], legacy=gru),
+    Case("gru with computed weights", [GRU[0], GRU[1].array], legacy=gru),
     Case(
         "gru, backwards",
         [*GRU, FIRST[0]],

@@ -80,9 +80,8 @@ class _Tournament:
     def advance(self, label: Expr, row: Expr, is_open: Expr) -> None:
         """Drop the winner, and its whole block unless its class is open."""
         site = self.site
-        node = site.variable(
-            "node", self._enter(label, (row - self.first) // _BLOCK, select(is_open, self.winner, _NOTHING))
-        )
+        ceiling = select(is_open, self.winner, _NOTHING)
+        node = site.variable("node", self._enter(label, (row - self.first) // _BLOCK, ceiling))
         with site.while_(node > 1):
             site.assign(node, node >> 1)
             self._play(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from oarlock.core.symbolic import product
+from oarlock.formats.arguments import Site
 from oarlock.formats.table import translates
 from oarlock.formats.translate.terms import Term
 from oarlock.formats.translate.windows import Layout, from_layout, is_channels_last, to_layout
@@ -35,7 +36,7 @@ def log_softmax(b: Builder, x: Value, axis: int = -1) -> Value:
 @translates(
     f"{_BATCH_NORM}(x, mean, variance, scale, bias; layout=data_format|data_layout)",
     f"{_BATCH_NORM}(X, Mean, Variance, Scale, Bias, _=MomentumTensor; layout=data_layout) -> Y MeanOut VarianceOut",
-    ignore="momentum use_global_stats trainable_statistics",
+    ignore="momentum",
 )
 def batch_norm(
     b: Builder,
@@ -44,32 +45,48 @@ def batch_norm(
     variance: Value,
     scale: Value | None,
     bias: Value | None,
+    site: Site,
     epsilon: float = 1e-5,
     layout: Layout = "NCHW",
+    is_test: bool = True,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
 ) -> tuple[Value, Value, Value]:
-    """Always by the stored statistics, as Paddle's predictor does."""
-    factor = 1 / (Term(b, variance).astype(working_dtype(x.dtype)) + epsilon).function("sqrt")
+    """A layer that was made with `use_global_stats=False` measures each batch, even at inference."""
+    is_test = is_test or site.vocabulary == "legacy"  # Paddle's predictor sets it in such programs
+    real = working_dtype(x.dtype)
+    centre, spread = Term(b, mean).astype(real), Term(b, variance).astype(real)
+    if not use_global_stats and (trainable_statistics or not is_test):
+        image, others = Term(b, from_layout(b, x, layout, x.rank)).astype(real), range(x.rank - 1)
+        centre = image.reduce("mean", others).flat()
+        spread = ((image - centre) * (image - centre)).reduce("mean", others).flat()
+    factor = 1 / (spread + epsilon).function("sqrt")
     if scale is not None:
-        factor = factor * Term(b, scale).astype(factor.dtype)
-    shift = -Term(b, mean).astype(factor.dtype) * factor
+        factor = factor * Term(b, scale).astype(real)
+    shift = -centre * factor
     if bias is not None:
-        shift = shift + Term(b, bias).astype(factor.dtype)
-    return affine_channel(b, x, factor.value, shift.value, layout), mean, variance
+        shift = shift + Term(b, bias).astype(real)
+    return _per_channel(b, x, factor.value, shift.value, layout), mean, variance
 
 
 @translates("affine_channel(x, scale, bias)", "affine_channel(X, Scale, Bias)")
 def affine_channel(
-    b: Builder, x: Value, scale: Value | None, bias: Value | None, data_layout: Layout = "NCHW"
+    b: Builder, x: Value, scale: Value, bias: Value, data_layout: Layout = "AnyLayout"
 ) -> Value:
-    require(x.rank >= 2, f"the input must have an axis of channels, but is {x.type}")
-    axis = x.rank - 1 if is_channels_last(data_layout) else 1
+    """Unlike the other ops, it takes an unnamed layout for channels-last."""
+    return _per_channel(b, x, scale, bias, "NCHW" if data_layout == "NCHW" else "NHWC")
 
-    def per_channel(vector: Value) -> Term:
+
+def _per_channel(b: Builder, x: Value, scale: Value | None, bias: Value | None, layout: Layout) -> Value:
+    require(x.rank >= 2, f"the input must have an axis of channels, but is {x.type}")
+    axis = x.rank - 1 if is_channels_last(layout) else 1
+
+    def spread(vector: Value) -> Term:
         require_equal(vector.type.size, x.shape[axis], "the channels of the input and of its parameters")
         return Term(b, vector).astype(x.dtype).along(axis, x.rank)
 
-    y = Term(b, x) if scale is None else Term(b, x) * per_channel(scale)
-    return (y if bias is None else y + per_channel(bias)).value
+    y = Term(b, x) if scale is None else Term(b, x) * spread(scale)
+    return (y if bias is None else y + spread(bias)).value
 
 
 @translates("layer_norm(x, scale, bias)", "layer_norm(X, Scale, Bias) -> Y")
@@ -150,7 +167,7 @@ def _standardised(
 ) -> Value:
     centred = image - mean_of(image)
     y = centred * (1 / (mean_of(centred * centred) + epsilon).function("sqrt"))
-    return affine_channel(y.b, y.astype(dtype).value, scale, bias, "NHWC")
+    return _per_channel(y.b, y.astype(dtype).value, scale, bias, "NHWC")
 
 
 @translates("lrn(x)", "lrn(X)")

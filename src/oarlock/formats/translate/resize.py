@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, maximum, minimum, product
+from oarlock.formats.arguments import Site
 from oarlock.formats.table import translates
 from oarlock.formats.translate.terms import Term
 from oarlock.formats.translate.windows import Layout, from_layout, to_layout
@@ -15,6 +16,8 @@ from oarlock.graph.graph import Value
 from oarlock.graph.guards import require
 from oarlock.ops.builder import Builder
 from oarlock.ops.indexed import working_dtype
+from oarlock.ops.matmul import Matmul
+from oarlock.ops.movement import Slice, replaced
 from oarlock.ops.resize import Alignment, Method, Resize, Upsample
 
 _METHODS: dict[str, Method] = {
@@ -34,9 +37,11 @@ _INEXACT_FACTOR = 41  # the first whose reciprocal, in float32, sends Paddle to 
     f"{_PIR}|legacy_nearest_interp|legacy_bilinear_interp(x, out_size, size_tensor, scale_tensor)",
     f"{_PIR}|{_LEGACY}(X, OutSize, SizeTensor, scale_tensor=Scale; data_format=data_layout)",
 )
+@translates("interp_antialias(x, out_size, size_tensor, scale_tensor)")
 def interpolate(
     b: Builder,
     x: Value,
+    site: Site,
     out_size: Sequence[Dim] = (),
     size_tensor: Sequence[Dim] = (),
     scale_tensor: Value | None = None,
@@ -65,6 +70,11 @@ def interpolate(
     )
     if new == old:
         return x
+    if site.op_type == "interp_antialias":
+        require(method != "nearest" and x.rank == 4, "only bilinear and bicubic resizing can be antialiased")
+        return to_layout(
+            b, _antialiased(Term(b, image), new, scales, method, align_corners).value, data_format
+        )
     whole = _whole_factors(old, new)
     if scales is not None and (known := scales.value.constant) is not None and tuple(known) == whole:
         scales = None
@@ -80,6 +90,30 @@ def interpolate(
     alignment: Alignment = "corners" if align_corners else "edges" if is_centred else "origin"
     steps = [] if scales is None or align_corners else [(1 / scales).astype(working_dtype(x.dtype)).value]
     return to_layout(b, b.add(Resize(method, new, alignment), image, *steps), data_format)
+
+
+def _antialiased(
+    image: Term, size: Sequence[Dim], scales: Term | None, method: Method, align_corners: bool
+) -> Term:
+    """A product with a matrix of weights for each axis. Where the image shrinks, the filter widens."""
+    b, real = image.b, working_dtype(image.dtype)
+    for axis, new in enumerate(size, 1):
+        shape, old = image.shape, Term(b, b.dims([image.shape[axis]])).astype(real)
+        if align_corners:
+            step = (old - 1) / maximum(new - 1, 1) * minimum(new - 1, 1)
+        else:
+            step = old / new if scales is None else (1 / scales.apply(Slice(0, axis - 1, 1))).astype(real)
+        centres = (Term.range(b, new).astype(real).along(0, 2) + 0.5) * step
+        gap = abs(Term.range(b, shape[axis]).astype(real) + 0.5 - centres) / step.at_least(1)
+        if method == "linear":
+            weights = (1 - gap).at_least(0)
+        else:
+            near, far = (gap * 1.5 - 2.5) * gap * gap + 1, (((gap - 5) * gap + 8) * gap - 4) * -0.5
+            weights = near.where(gap < 1, far.where(gap < 2, 0))
+        lines = image.reshape(product(shape[:axis]), shape[axis], product(shape[axis + 1 :]))
+        weights = (weights / weights.reduce("sum", [1])).astype(image.dtype)
+        image = weights.apply(Matmul(), lines).reshape(*replaced(shape, axis, new))
+    return image
 
 
 def _scaled(sizes: Sequence[Dim], scales: Term) -> Sequence[Dim]:

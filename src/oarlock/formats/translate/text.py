@@ -25,7 +25,7 @@ _TRAINING = (
 )
 
 
-@translates("embedding(ids, w)", "lookup_table_v2(Ids, W)", ignore=_TRAINING)
+@translates("embedding|embedding_with_scaled_gradient(ids, w)", "lookup_table_v2(Ids, W)", ignore=_TRAINING)
 def embedding(b: Builder, ids: Value, w: Value, padding_idx: int = -1) -> Value:
     require(w.rank == 2, f"the table must be a matrix, but is {w.type}")
     rows = Term(b, b.add(Gather(0), w, ids))
