@@ -67,6 +67,15 @@ def awkward(dtype):
     return np.stack([np.roll(row, shift) for shift in range(len(row))]), row
 
 
+def finished(b, inputs, results):
+    ports = [[Port(f"v{i}", value.type, 0) for i, value in enumerate(values)] for values in (inputs, results)]
+    return Graph(b.finish(results), *ports)
+
+
+def compiled(graph):
+    return compile_graph(graph, Options(Place("cpu"), 1, "float32", "compiled"))
+
+
 def graph_of(x, y):
     """Every op that takes the dtype, and the op of each output."""
     b, ops, results = Builder(), [], []
@@ -78,8 +87,7 @@ def graph_of(x, y):
             continue
         ops += [op] * len(outputs)
         results += outputs
-    ports = [[Port(f"v{i}", value.type, 0) for i, value in enumerate(values)] for values in (inputs, results)]
-    return Graph(b.finish(results), *ports), ops
+    return finished(b, inputs, results), ops
 
 
 @pytest.mark.parametrize(
@@ -99,7 +107,7 @@ def test_engines_agree(dtype):
     arrays = awkward(dtype)
     graph, ops = graph_of(*arrays)
     wanted = HostEngine(graph).run([ol.tensor(array) for array in arrays])
-    engine = compile_graph(graph, Options(Place("cpu"), 1, "float32", "compiled"))
+    engine = compiled(graph)
     differences = []
     for op, got, want in zip(ops, engine.run([ol.tensor(array) for array in arrays]), wanted, strict=True):
         got, want, tolerance = got.numpy(), want.numpy(), TOLERANCES.get(dtype.name)
@@ -110,3 +118,15 @@ def test_engines_agree(dtype):
         if not same.all():
             differences.append(f"{op}: {got[~same][:4]} for {want[~same][:4]} at {np.argwhere(~same)[0]}")
     assert not differences, "\n".join(differences)
+
+
+def test_logarithms_are_accurate_for_every_magnitude():
+    x = np.arange(0, 2**32, 9973, dtype=np.int64).astype(np.uint32).view(np.float32)
+    x = x[~(abs(x) < np.finfo(np.float32).tiny)]  # kernels take denormals for zero
+    b = Builder()
+    given = b.parameter(TensorType.of(x))
+    results = [b.add(Unary(name), given) for name in ("log", "log1p")]
+    got = compiled(finished(b, [given], results)).run([ol.tensor(x)])
+    with np.errstate(all="ignore"):
+        for result, function in zip(got, (np.log, np.log1p), strict=True):
+            np.testing.assert_allclose(result.numpy(), function(x.astype(np.float64)), rtol=4e-7)

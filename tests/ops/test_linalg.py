@@ -128,6 +128,7 @@ test_solvers = table(
     ),
     Case("power", [SQUARES / 4], lambda x: [linalg.matrix_power(x, n) for n in (0, 1, 6, -3)]),
     Case("determinant", [floats(2, 3, 3)], lambda x: [linalg.det(x), linalg.slogdet(x)]),
+    Case("sign and logarithm", [floats(2, 3, 3)], pir=paddle._C_ops.slogdet_v2),
     Case(
         "eigh",
         [SQUARES],

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.oracle import ENGINES, Case, export, paddle, run
+from support.oracle import ENGINES, Case, export, op, paddle, run
 
 import oarlock as ol
 
@@ -20,6 +20,12 @@ DRAWS = {
     "gumbel": lambda x: paddle.nn.functional.gumbel_softmax(x, 2.0),
     "hard gumbel": lambda x: paddle.nn.functional.gumbel_softmax(x, hard=True),
 }
+LEGACY_DRAWS = {
+    "uniform in place": lambda x: op("uniform_random_inplace", X=x, min=1.0, max=2.0),
+    "normal in place": lambda x: op("gaussian_inplace", "out", x=x, mean=3.0, std=2.0),
+    "for a batch": lambda x: op("uniform_random_batch_size_like", Input=x, shape=[1, 2], min=3.0, max=4.0),
+    "truncated": lambda x: op("truncated_gaussian_random", shape=[COUNT], mean=1.0, std=2.0, a=-1.0, b=2.0),
+}
 
 
 def distance(ours, paddles):
@@ -32,9 +38,10 @@ def distance(ours, paddles):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("format", ["pir", "legacy"])
 def test_distributions_are_paddles(format, engine, tmp_path):
-    case = Case("draws", [np.tile(WEIGHTS, (COUNT, 1))], lambda x: [draw(x) for draw in DRAWS.values()])
+    draws = DRAWS | LEGACY_DRAWS if format == "legacy" else DRAWS
+    case = Case("draws", [np.tile(WEIGHTS, (COUNT, 1))], lambda x: [draw(x) for draw in draws.values()])
     exported = export([case], format, tmp_path)
-    for name, (got, _), (want, _) in zip(DRAWS, run(exported, engine), exported.wanted, strict=True):
+    for name, (got, _), (want, _) in zip(draws, run(exported, engine), exported.wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), name
         for ours, paddles in zip(got.reshape(len(got), -1).T, want.reshape(len(got), -1).T, strict=True):
             assert distance(ours, paddles) < 0.05, name  # by chance, once in 10**10 runs

@@ -3,6 +3,7 @@
 import numpy as np
 from support.oracle import Case, dynamic, floats, integers, op, paddle, ragged, table
 
+raw = paddle._C_ops
 CUBE, WHOLE = floats(2, 3, 20), integers(3, 4, low=-5, high=6)
 HOLES = np.float32([[1, np.nan, 3, -1], [np.nan, 2, 2, np.inf], [4, 0, -np.inf, 4]])
 AXES = ((None, False), (None, True), (1, False), (-1, True), ([0, 2], False))
@@ -60,6 +61,16 @@ test_reductions = table(
     Case("without NaN", [HOLES], pir=folds("nansum nanmean", LAST)["pir"]),
     Case("variance", [dynamic(CUBE)], pir=folds("var std")["pir"]),
     Case("biased variance", [CUBE], pir=lambda x: [paddle.var(x, 1, False), paddle.var(x, 1, correction=2)]),
+    Case(
+        "kernels of moments",
+        [HOLES, CUBE],
+        pir=lambda holes, x: [
+            raw.nansum(holes, [1], None, True),
+            raw.var(x, [0, 2], False, True, 1.0),
+            raw.std(x, [1], True, False, 0.0),
+            raw.variance(x, [1], False),
+        ],
+    ),
     Case("reduce_as", [CUBE, floats(3, 1)], paddle.reduce_as),
     Case("mean of all", [CUBE], pir=paddle._C_ops.mean_all, legacy=lambda x: op("mean", X=x)),
     Case("of sizes", [dynamic(CUBE)], lambda x: paddle.reshape(x, [paddle.prod(paddle.shape(x))])),

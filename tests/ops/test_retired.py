@@ -1,4 +1,4 @@
-"""Ops of older programs that Paddle 3 no longer runs, or runs otherwise, against their definitions."""
+"""Ops and settings that Paddle 3 does not run on a CPU, most of them from older programs, against their definitions."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,9 @@ def result(op_type, attrs=None, output="Out", **inputs):
         ("one_hot", {"depth": 2, "allow_out_of_range": True}, {"X": [[2], [0]]}, [[0, 0], [1, 0]]),
         ("cos_sim", {}, {"X": ROWS, "Y": ROWS[:1]}, ROWS @ ROWS[:1].T / LENGTHS / LENGTHS[0]),
         ("diag", {}, {"Diagonal": [1, 2]}, [[1, 0], [0, 2]]),
+        ("isfinite", {}, {"X": np.float32([1, np.inf])}, False),
+        ("isinf", {}, {"X": np.float32([1, np.inf])}, True),
+        ("isnan", {}, {"X": np.float32([1, np.inf])}, False),
         ("minus", {}, {"X": [5], "Y": [3]}, [2]),
         ("soft_relu", {"threshold": 1.0}, {"X": ROWS}, np.log1p(np.exp(ROWS.clip(-1, 1)))),
         ("swish", {"beta": 2.0}, {"X": ROWS}, ROWS / (1 + np.exp(-2 * ROWS))),
@@ -51,6 +54,11 @@ def test_retired_op(op_type, attrs, inputs, wanted):
     got = result(op_type, attrs, **inputs)
     assert got.shape == np.shape(wanted)
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
+
+
+def test_extremes_with_their_indices():
+    values, indices = (result("max_with_index", {"dim": -1}, slot, x=ROWS) for slot in ("values", "indices"))
+    assert (values.tolist(), indices.tolist()) == (ROWS.max(1).tolist(), ROWS.argmax(1).tolist())
 
 
 def test_unique_with_counts_keeps_the_order_of_appearance():

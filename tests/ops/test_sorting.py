@@ -61,6 +61,14 @@ test_sorting = table(
     Case(
         "sort with NaN", [HOLES], lambda x: [paddle.argsort(x), paddle.argsort(x, -1, True), paddle.sort(x)]
     ),
+    Case(
+        "median kernel",
+        [CUBE, HOLES],
+        pir=lambda x, y: [
+            paddle._C_ops.median(x, [0, 2], False, "avg")[0],
+            paddle._C_ops.median(y, [1], True, "min")[0],
+        ],
+    ),
     Case("kthvalue", [CUBE], lambda x: [*paddle.kthvalue(x, 2), *paddle.kthvalue(x, 5, 1, True)]),
     Case("mode", [TIES.astype("float32")], lambda x: [*paddle.mode(x), *paddle.mode(x, 0, True)]),
     Case(

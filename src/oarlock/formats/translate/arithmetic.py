@@ -201,7 +201,7 @@ def _representable(bound: Value | float, dtype: DType) -> Value | float:
     return int(min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max))
 
 
-@translates("cast(x)", "cast(X; dtype=out_dtype)", ignore="in_dtype")
+@translates("cast(x)", "cast|transfer_dtype(X; dtype=out_dtype)", ignore="in_dtype")
 def cast(b: Builder, x: Value, dtype: DType) -> Value:
     return Term(b, x).astype(dtype).value
 

@@ -33,11 +33,6 @@ def gather(b: Builder, x: Value, index: Value, axis: int = 0) -> Value:
     return term.apply(Gather(axis, wraps=True), index_list(b, index)).value
 
 
-@translates("index_select_strided(x)", "index_select_strided(x) -> out")
-def select(b: Builder, x: Value, index: int, axis: int = 0) -> Value:
-    return gather(b, x, b.constant(index), axis)
-
-
 @translates("gather_nd(x, index)", "gather_nd(X, Index)")
 def gather_nd(b: Builder, x: Value, index: Value) -> Value:
     return b.add(GatherNd(), x, with_fixed_depth(b, index))
@@ -93,11 +88,6 @@ def repeat_interleave(
 @translates("nonzero(x)", "where_index(x=Condition)")
 def nonzero(b: Builder, x: Value) -> Value:
     return b.add(Nonzero(), x)
-
-
-@translates("restrict_nonzero(x)", "restrict_nonzero(x=condition) -> out")
-def restrict_nonzero(b: Builder, x: Value, total_true_num: int) -> Value:
-    return b.reshape(nonzero(b, x), (total_true_num, x.rank))
 
 
 @translates("masked_select(x, mask)", "masked_select(X, Mask) -> Y")

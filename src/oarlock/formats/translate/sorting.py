@@ -49,10 +49,10 @@ def arg_extreme(
 
 
 @translates(
-    "max_with_index(x, dim)", "max_with_index(x, dim=DimTensor) -> values indices", defaults={"kind": "max"}
+    "max_with_index(x)", "max_with_index(x, dim=DimTensor) -> values indices", defaults={"kind": "max"}
 )
 @translates(
-    "min_with_index(x, dim)", "min_with_index(x, dim=DimTensor) -> values indices", defaults={"kind": "min"}
+    "min_with_index(x)", "min_with_index(x, dim=DimTensor) -> values indices", defaults={"kind": "min"}
 )
 def extreme_with_index(
     b: Builder, x: Value, kind: Extreme, dim: int, keepdim: bool = False, flatten: bool = False
