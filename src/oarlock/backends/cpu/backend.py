@@ -21,8 +21,8 @@ from oarlock.compiler import tensor as te
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.loops import Function
 from oarlock.compiler.target import Target
-from oarlock.core.symbolic import total
-from oarlock.graph.graph import Node
+from oarlock.core.symbolic import bounds, total
+from oarlock.graph.graph import Node, Value
 from oarlock.graph.op import Op
 from oarlock.ops.decoding import Viterbi
 from oarlock.ops.ragged import SequenceOfRow
@@ -43,6 +43,8 @@ KERNELS: dict[type[Op], Callable[[Site, Node], None]] = {
     Scatter: scatter_kernel,
     Sort: sort_kernel,
 }
+
+_FEWEST_CHANNELS = 8
 
 
 class CpuBackend:
@@ -81,11 +83,20 @@ class CpuBackend:
         return formula_function("copy", [x], [result], self.target)
 
     def _formula(self, site: Site, group: Group) -> Function:
-        inputs = {value: _placeholder(site.read(value)) for value in group.inputs()}
+        image = _sampled_image(group)
+        inputs = {value: _placeholder(site.read(value, value is image)) for value in group.inputs()}
         tensors = formulas(group.nodes, inputs)
-        results = [tensors[value].bind(site.write(value)) for value in group.outputs]
+        results = [tensors[value].bind(site.write(value, image is not None)) for value in group.outputs]
         name = group.anchor.op.name if group.anchor else "elementwise"
         return formula_function(name, list(inputs.values()), results, self.target)
+
+
+def _sampled_image(group: Group) -> Value | None:
+    """An image that is read at computed pixels. Only its channels can fill vectors, which is worth a copy."""
+    if group.anchor is None or group.anchor.op.layout != "NHWC":
+        return None
+    image = group.anchor.inputs[0]
+    return image if bounds(image.shape[-1])[0] >= _FEWEST_CHANNELS else None
 
 
 def _placeholder(buffer: Buffer) -> te.Tensor:
