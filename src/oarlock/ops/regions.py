@@ -96,16 +96,17 @@ class RoiAlign(Formula):
 
     def compute(self, x: te.Tensor, images: te.Tensor, regions: te.Tensor) -> te.Tensor:
         def element(r: Expr, y: Expr, z: Expr, c: Expr) -> Expr:
-            image, axes, taps, counts = valid_index(images[r], x.shape[0], False, _IMAGE), [], [], []
+            image, axes, taps = valid_index(images[r], x.shape[0], False, _IMAGE), [], []
             for axis, at in enumerate((y, z)):
                 count = self._count(EXPRESSIONS, axis, regions[r, 2 + axis])
                 axes.append(te.reduce_axis(count, "sample"))
-                counts.append(maths.maximum(count, 1).astype(x.dtype))
-                point = at.astype(x.dtype) + (axes[-1].astype(x.dtype) + 0.5) / counts[-1]
+                share = maths.maximum(count, 1).astype(x.dtype)
+                point = at.astype(x.dtype) + (axes[-1].astype(x.dtype) + 0.5) / share
                 position = regions[r, axis] + regions[r, 2 + axis] / self.bins[axis] * point
-                taps.append(self._taps(EXPRESSIONS, position, x.shape[1 + axis]))
+                sampled = self._taps(EXPRESSIONS, position, x.shape[1 + axis])
+                taps.append([(index, weight / share) for index, weight in sampled])
             first, *rest = (x[image, row, column, c] * (a * b) for row, a in taps[0] for column, b in taps[1])
-            return te.sum(sum(rest, first), axes) * (1 / (counts[0] * counts[1]))
+            return te.sum(sum(rest, first), axes)
 
         return te.compute((regions.shape[0], *self.bins, x.shape[3]), element, self.name, x.dtype)
 
