@@ -41,7 +41,7 @@ class StoredFile:
             status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise OarlockError(f"{shown(path)} is not a regular file")
-        return cls(shown(path), status.st_size, path)
+        return cls(shown(path), status.st_size, path.absolute())
 
     @contextlib.contextmanager
     def open(self) -> Iterator[io.BufferedIOBase]:
@@ -80,7 +80,7 @@ class Folder:
                         folders.append(entry.name)
                     elif entry.is_file():
                         file = path / entry.name
-                        files[entry.name] = StoredFile(shown(file), entry.stat().st_size, file)
+                        files[entry.name] = StoredFile(shown(file), entry.stat().st_size, file.absolute())
         return cls(shown(path), files, sorted(folders), lambda name: cls.on_disk(path / name))
 
 

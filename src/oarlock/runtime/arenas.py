@@ -11,7 +11,7 @@ from oarlock.core.errors import OarlockError
 
 _HUGE_PAGE = 1 << 21
 _HEADROOM = 1.25  # pages that are never touched cost nothing
-_PATIENCE = 32  # runs in a row that need under a quarter of an arena before it is given back
+_PATIENCE = 32  # runs in a row that do not need a quarter of an arena before it is given back
 _SMALL = 1 << 24  # not worth giving back
 
 
@@ -19,7 +19,7 @@ class Arena:
     """A private mapping, so that it returns to the system when dropped, whatever `malloc` would do."""
 
     def __init__(self, nbytes: int) -> None:
-        self.nbytes, self.idle_runs = int(nbytes * _HEADROOM), 0
+        self.nbytes, self.last_needed = int(nbytes * _HEADROOM), 0
         try:
             self._pages = mmap.mmap(-1, self.nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
         except (OSError, MemoryError):
@@ -37,15 +37,25 @@ class Arenas:
 
     def __init__(self) -> None:
         self._spare: list[Arena] = []
+        self._runs = 0
 
     def take(self, nbytes: int) -> Arena:
-        with suppress(IndexError):
-            arena = self._spare.pop()
-            arena.idle_runs = arena.idle_runs + 1 if arena.nbytes > max(4 * nbytes, _SMALL) else 0
-            if arena.nbytes >= nbytes and arena.idle_runs < _PATIENCE:
-                return arena
-            del arena
-        return Arena(nbytes)
+        self._runs += 1
+        arena = self._spare_of(nbytes) or Arena(nbytes)
+        if arena.nbytes <= 4 * nbytes:
+            arena.last_needed = self._runs
+        return arena
 
     def give_back(self, arena: Arena) -> None:
         self._spare.append(arena)
+        for spare in self._spare.copy():  # those of a burst of threads may never be taken again
+            if spare.nbytes > _SMALL and self._runs - spare.last_needed > _PATIENCE:
+                with suppress(ValueError):
+                    self._spare.remove(spare)
+
+    def _spare_of(self, nbytes: int) -> Arena | None:
+        """One that is too small is dropped here, before its successor is made."""
+        with suppress(IndexError):
+            if (arena := self._spare.pop()).nbytes >= nbytes:
+                return arena
+        return None

@@ -1,9 +1,9 @@
-"""Makes the engines of one model: the general one at load, and special ones for sizes that it refuses."""
+"""Makes the engines of one model: for its declared shapes, or for others."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from oarlock.compiler.library import pool_image
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError
 from oarlock.formats.source import ModelSource
-from oarlock.graph.graph import Graph, Port
+from oarlock.graph.graph import Graph
 from oarlock.ops.custom import USER_OPS
 from oarlock.runtime.engine import Engine, HostEngine, Options
 from oarlock.runtime.native import CompiledEngine
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from oarlock.formats.importer import ParsedModel
 
 Shapes = Mapping[str, Sequence[int]]
-_MOST_SPECIAL_ENGINES = 8
 
 
 class Loader:
@@ -31,17 +30,16 @@ class Loader:
         self.source, self.options = source, options
         self._fingerprint = ""
         self._parsed: ParsedModel | None = None
-        self._special: dict[object, Engine] = {}
 
     def engine(self, shapes: Shapes | None = None) -> Engine:
-        """The engine for the declared shapes, or for these, where -1 is any size. Afterwards `options` tells what could be had."""
+        """For the declared shapes, or for these, where -1 is any size. `options` then tells what could be had."""
         if self.options.precision == "bfloat16" and (reason := self._against_bfloat16()):
             warnings.warn(f"Oarlock computes in float32 rather than bfloat16: {reason}.", stacklevel=4)
             self.options = replace(self.options, precision="float32")
         if self.options.engine != "reference":
             try:
-                self._fingerprint = self.source.fingerprint()
-                engine = self._packaged() if self.source.code and not shapes else self._compiled(shapes)
+                self._fingerprint = self._fingerprint or self.source.fingerprint()
+                engine = self._packaged() if self.source.code and not shapes else self.compiled(shapes)
             except NoCompilerError as error:
                 if self.options.engine == "compiled":
                     raise
@@ -53,61 +51,19 @@ class Loader:
         self.options = replace(self.options, engine="reference", precision="float32")
         return HostEngine(self.graph(shapes))
 
-    def specialised(self, ports: Sequence[Port], shapes: Shapes) -> Iterator[Engine]:
-        """Engines to try for these inputs, the most general first. A `ShapeError` says why none can run them.
-
-        A size of 1 may broadcast where others cannot, so each pattern of ones gets compiled code of its own.
-        Whatever else a graph assumes is rare, and gets NumPy: a new size never compiles anything.
-        """
-        ones = {
-            port.name: tuple(
-                n if n == 1 or type(own) is int else -1
-                for own, n in zip(port.type.shape, shapes[port.name], strict=True)
-            )
-            for port in ports
-        }
-        keys = repr(ones), repr(shapes)
-        if keys[0] in self._special:
-            yield self._special[keys[0]]
-        if keys[1] not in self._special:
-            if not self._can_read_again():
-                return
-            exact = HostEngine(self.graph(shapes))
-            has_new_ones = any(
-                n == 1 and own != 1
-                for port in ports
-                for own, n in zip(port.type.shape, ones[port.name], strict=True)
-            )
-            if self.options.engine == "compiled" and has_new_ones and keys[0] not in self._special:
-                yield from self._remembered_if_compiled(keys[0], ones)
-            self._remember(keys[1], exact)
-            yield exact
-        elif engine := self._special.get(keys[1]):
-            yield engine
-
-    def graph(self, shapes: Shapes | None) -> Graph:
+    def read(self) -> ParsedModel:
+        """The model as it was when it was loaded. Otherwise new weights would be cached under the old key."""
         from oarlock.formats.importer import ParsedModel
 
-        parsed = self._parsed = self._parsed or ParsedModel(self.source)
-        return parsed.graph(shapes)
+        if (parsed := self._parsed) is None:
+            parsed = ParsedModel(self.source)
+            if self._fingerprint and self._fingerprint != self.source.fingerprint():
+                raise OarlockError(f"the weights of {self.source.name} have changed since loading began")
+            self._parsed = parsed
+        return parsed
 
-    def _remembered_if_compiled(self, key: str, shapes: Shapes) -> Iterator[Engine]:
-        try:
-            engine = self._compiled(shapes)
-        except NoCompilerError:
-            return
-        self._remember(key, engine)
-        yield engine
-
-    def _remember(self, key: str, engine: Engine) -> None:
-        self._special = dict([*self._special.items(), (key, engine)][-_MOST_SPECIAL_ENGINES:])
-
-    def _can_read_again(self) -> bool:
-        """The files may have been replaced or removed since the model was loaded."""
-        try:
-            return self._parsed is not None or self.source.fingerprint() == self._fingerprint
-        except OarlockError:
-            return False
+    def graph(self, shapes: Shapes | None) -> Graph:
+        return self.read().graph(shapes)
 
     def _against_bfloat16(self) -> str:
         if self.options.engine == "reference":
@@ -119,12 +75,12 @@ class Loader:
     def _packaged(self) -> Engine:
         from oarlock.runtime.packages import packaged_engine
 
-        recompile, graph = partial(self._compiled, None), partial(self.graph, None)
+        recompile, graph = partial(self.compiled, None), partial(self.graph, None)
         if self.options.precision != "float32":
             return recompile()
         return packaged_engine(self.source, self._fingerprint, graph, self.options.threads, recompile)
 
-    def _compiled(self, shapes: Shapes | None) -> Engine:
+    def compiled(self, shapes: Shapes | None) -> Engine:
         if self.source.from_bytes or USER_OPS:  # such weights stay off the disk, and users' rules may change
             return compile_graph(self.graph(shapes), self.options)
         target, precision = Target.host(), self.options.precision

@@ -9,7 +9,7 @@ from itertools import islice
 
 from oarlock.core.device import get_device
 from oarlock.core.dtypes import DType
-from oarlock.core.errors import OarlockError, ShapeError, quoted, suggestion
+from oarlock.core.errors import OarlockError, quoted, suggestion
 from oarlock.core.files import Source
 from oarlock.core.limits import MAX_THREADS
 from oarlock.core.place import Place, as_place
@@ -21,6 +21,7 @@ from oarlock.runtime.engine import Options
 from oarlock.runtime.inputs import checked, declared_shape, in_order, lod_offsets
 from oarlock.runtime.loader import Loader
 from oarlock.runtime.reference import GuardFailed
+from oarlock.runtime.specialisation import Specialist
 
 ENGINES = ("auto", "compiled", "reference")
 PRECISIONS = ("float32", "bfloat16")
@@ -43,6 +44,7 @@ class Model:
         self._loader = loader
         self._engine = loader.engine(shapes)
         graph = self._engine.graph
+        self._specialist = Specialist(loader, graph.inputs)
         self._needs_lod = _ports_with_lod_in_use(graph)
         self.inputs: list[TensorSpec] = [_spec(port) for port in graph.inputs]
         self.outputs: list[TensorSpec] = [_spec(port) for port in graph.outputs]
@@ -67,17 +69,10 @@ class Model:
 
     def run(self, inputs: Mapping[str, object] | Sequence[object]) -> list[Tensor]:
         """The outputs, in the order of `outputs`, for inputs by name or in order."""
-        tensors = self._prepare(inputs)
         try:
-            results = self._engine.run(tensors)
-        except GuardFailed as failure:
-            results = self._run_specialised(tensors, failure)
-        outputs, remaining = [], iter(results)
-        for port in self._engine.graph.outputs:
-            outputs.append(output := next(remaining).to(self.place))
-            if port.lod_levels:
-                output.lod = [level.numpy().tolist() for level in islice(remaining, port.lod_levels) if level.size]
-        return outputs
+            return self._run(self._prepare(inputs))
+        except MemoryError:
+            raise OarlockError("There is not enough memory to run the model on these inputs") from None
 
     def __call__(self, *inputs: object) -> list[Tensor]:
         return self.run(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], Mapping) else inputs)
@@ -89,6 +84,20 @@ class Model:
         )
         return f"<Model ({inputs}) -> ({outputs}), {self.engine}, on {self.place}>"
 
+    def _run(self, tensors: list[Tensor]) -> list[Tensor]:
+        try:
+            results = self._engine.run(tensors)
+        except GuardFailed as failure:
+            results = self._specialist.run(tensors, failure)
+        outputs, remaining = [], iter(results)
+        for port in self._engine.graph.outputs:
+            outputs.append(output := next(remaining).to(self.place))
+            if port.lod_levels:
+                output.lod = [
+                    level.numpy().tolist() for level in islice(remaining, port.lod_levels) if level.size
+                ]
+        return outputs
+
     def _prepare(self, inputs: Mapping[str, object] | Sequence[object]) -> list[Tensor]:
         ports, tensors = self._engine.graph.inputs, []
         for port, data in zip(ports, in_order(ports, inputs), strict=True):
@@ -96,24 +105,6 @@ class Model:
             if port.lod_levels:
                 tensors += lod_offsets(port, given, port.name in self._needs_lod)
         return tensors
-
-    def _run_specialised(self, tensors: list[Tensor], failure: GuardFailed) -> list[Tensor]:
-        """The graph assumed something of the sizes that these break, such as that none of them broadcasts."""
-        shapes, position = {}, 0
-        for port in self._engine.graph.inputs:
-            shapes[port.name] = tensors[position].shape
-            position += 1 + port.lod_levels
-        try:
-            for engine in self._loader.specialised(self._engine.graph.inputs, shapes):
-                try:
-                    return engine.run(tensors)
-                except GuardFailed as again:
-                    failure = again
-            raise failure
-        except ShapeError as error:
-            given = ", ".join(f"{quoted(name)} of shape {list(shape)}" for name, shape in shapes.items())
-            cause = str(error).removeprefix(f"{self._loader.source.name}: ")
-            raise ShapeError(f"The model cannot run on {given}: {cause}") from None
 
 
 def load(
@@ -137,14 +128,15 @@ def load(
         _choice("engine", engine, ENGINES),
     )
     get_device(options.place)
-    return Model(Loader(locate(source, params), options))
+    try:
+        return Model(Loader(locate(source, params), options))
+    except MemoryError:
+        raise OarlockError("There is not enough memory to load the model") from None
 
 
 def widened(model: Model, shapes: Mapping[str, Sequence[int]]) -> Model:
     """The same model for inputs of these shapes: each declared size that they break becomes free."""
-    from oarlock.formats.importer import import_graph
-
-    import_graph(model._loader.source, shapes)  # refuses what its ops cannot take, before any compiling
+    model._loader.graph(shapes)  # refuses what its ops cannot take, before any compiling
     freed = {
         spec.name: [n if n == m else -1 for n, m in zip(spec.shape, shapes[spec.name], strict=True)]
         for spec in model.inputs
@@ -156,13 +148,17 @@ def _thread_count(threads: int | None) -> int:
     if threads is None:
         return min(default_threads(), MAX_THREADS)
     if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
-        raise OarlockError(f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}, or None")
+        raise OarlockError(
+            f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}, or None"
+        )
     return operator.index(threads)
 
 
 def _choice(what: str, value: str, known: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in known:
-        raise OarlockError(f"The {what} {quoted(value)} is none of {', '.join(known)}.{suggestion(str(value), known)}")
+        raise OarlockError(
+            f"The {what} {quoted(value)} is none of {', '.join(known)}.{suggestion(str(value), known)}"
+        )
     return value
 
 
