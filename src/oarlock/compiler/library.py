@@ -66,11 +66,13 @@ def _open(image: bytes) -> ctypes.CDLL:
 class Context(ctypes.Structure):
     """`ol_context` of native/context.h. Calls that run at the same time need one each."""
 
+    fault: bytes | None
     _fields_ = (
         ("parallel", ctypes.c_void_p),
         ("threads", ctypes.c_int64),
         ("interrupted", ctypes.c_void_p),
-        ("turns", ctypes.c_int64),
+        ("clock", ctypes.c_void_p),
+        ("last_asked", ctypes.c_int64),
         ("fault", ctypes.c_char_p),
         ("index", ctypes.c_int64),
         ("extent", ctypes.c_int64),
@@ -98,12 +100,13 @@ class Pool:
         library = _open(image)
         self.image = image
         self.parallel = ctypes.cast(library.ol_parallel, ctypes.c_void_p).value
+        self.clock = ctypes.cast(library.ol_now, ctypes.c_void_p).value
         self.record_lap = ctypes.cast(library.ol_record_lap, ctypes.c_void_p).value
         self.run = library.ol_run  # (context, entry, sizes, pointers), with the GIL released
         self.run.argtypes, self.run.restype = [ctypes.c_void_p] * 4, None
 
     def context(self, threads: int) -> Context:
-        return Context(parallel=self.parallel, threads=threads)
+        return Context(parallel=self.parallel, threads=threads, clock=self.clock)
 
 
 def pool_sources() -> dict[str, str]:

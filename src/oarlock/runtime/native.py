@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import pickle
+import threading
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -92,7 +93,8 @@ class Region:
         context = self._pool.context(self._threads)
         if laps is not None:
             context.record_lap, context.laps = self._pool.record_lap, laps.ctypes.data
-        watch = None if self.op.is_straight else _Watch(context)
+        is_watched = not self.op.is_straight and threading.current_thread() is threading.main_thread()
+        watch = _Watch(context) if is_watched else None
         arena = self._arenas.take(plan.arena_bytes)
         arguments = [*(x.ctypes.data for x in inputs), *(output.data_ptr for output in outputs)]
         self._call(context, self._run, plan.table, arena.address, *arguments)

@@ -12,7 +12,8 @@ struct ol_context {
   void (*parallel)(ol_context *context, ol_task task, const void *closure, int64_t count); /* null: serial */
   int64_t threads;
   int (*interrupted)(void); /* may be null */
-  int64_t turns;            /* of loops that depend on data; paces `interrupted` */
+  int64_t (*clock)(void);   /* in nanoseconds; paces `interrupted` */
+  int64_t last_asked;
   const char *fault;        /* null, or what `index` was meant to select */
   int64_t index, extent;
   void (*record_lap)(ol_context *context, int64_t launch); /* null unless the call is profiled */
@@ -42,6 +43,11 @@ static inline void ol_lap(ol_context *context, int64_t launch) {
 }
 
 static inline int ol_is_interrupted(ol_context *context) {
-  return (++context->turns & 1023) == 0 && context->interrupted && context->interrupted();
+  if (!context->interrupted) return 0;
+  int64_t now = context->clock();
+  if (!context->last_asked) context->last_asked = now;
+  if (now - context->last_asked < 50000000) return 0; /* asking takes the GIL */
+  context->last_asked = now;
+  return context->interrupted();
 }
 #endif

@@ -50,7 +50,7 @@ static void set_float_mode(uint64_t mode) { (void)mode; }
 static void relax(void) {}
 #endif
 
-static int64_t now(void) {
+int64_t ol_now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
@@ -71,7 +71,7 @@ static int is_new_job(uint64_t door, uint64_t last) { return door / JOB_STEP != 
 
 static uint64_t await_job(uint64_t last, int spin) {
   uint64_t door;
-  for (int64_t deadline = now() + SPIN_NANOSECONDS; spin && now() < deadline;) {
+  for (int64_t deadline = ol_now() + SPIN_NANOSECONDS; spin && ol_now() < deadline;) {
     for (int turn = 0; turn < 64; turn++, relax()) {
       if (is_new_job(door = atomic_load(&job.door), last)) return door;
     }
@@ -158,7 +158,7 @@ void ol_parallel(ol_context *context, ol_task task, const void *closure, int64_t
 
 /* laps[0] is when the last lap ended. The time since then goes to `launch`, unless that is negative. */
 void ol_record_lap(ol_context *context, int64_t launch) {
-  int64_t time = now();
+  int64_t time = ol_now();
   if (launch >= 0) context->laps[1 + launch] += time - context->laps[0];
   context->laps[0] = time;
 }
