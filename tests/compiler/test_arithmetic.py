@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.compiled import build, fenced, result_of
 
-from oarlock import te
+from oarlock import OarlockError, te
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -79,11 +79,31 @@ def test_floats(dtype):
     assert_exact([*ON_NUMBERS, lambda x, a, b: a / b, lambda x, a, b: x.cast(a, "float64")], a, b)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_floats_divide_down(dtype):
+    a, b = np.array([[7.5, -7.5, 7.5, -7.5, 1, 6, 1, 0], [2, 2, -2, -2, 0.1, -3, 0, 0]], dtype)
+    assert_exact([lambda x, a, b: a // b, lambda x, a, b: a % b], a, b)
+
+
+def test_numbers_keep_their_precision():
+    third = te.compute((), lambda: te.cast(1 / 3, "float64"))
+    powers = te.compute((41,), lambda i: te.cast(1, "int64") << i)
+    assert result_of(build(te.create_stages([third]), [third]), (), "float64") == 1 / 3
+    assert result_of(build(te.create_stages([powers]), [powers]), 41, "int64")[-1] == 2**40
+
+
+@pytest.mark.parametrize("formula", [lambda a: a & 1, lambda a: ~a, lambda a: a > 0 | a, lambda a: a + "1"])
+def test_what_floats_cannot_do_is_refused(formula):
+    with pytest.raises(OarlockError):
+        formula(te.placeholder((1,))[0])
+
+
 def test_conditions():
     a, b = np.random.default_rng(0).random((2, 37)) < 0.5
     formulas = [
         lambda x, a, b: (a & ~b) ^ a,
         lambda x, a, b: a < b,
+        lambda x, a, b: (a + b) * ~b,
         lambda x, a, b: x.maximum(a, b),
         lambda x, a, b: x.minimum(a, b),
         lambda x, a, b: x.select(a, b, ~b),

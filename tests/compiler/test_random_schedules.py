@@ -1,12 +1,14 @@
 """Random formulas under random schedules equal NumPy. All values are small integers, so equal means equal."""
 
 from contextlib import suppress
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import pytest
-from hypothesis import given, reject, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support.compiled import build, result_of
+from support.compiled import FormulaKernel, build, fenced, result_of
 
 from oarlock import OarlockError, te
 
@@ -119,49 +121,85 @@ def random_schedule(random, tensors):
     return stages
 
 
-def check_random_program(random):
-    dtype, is_static = random.choice(DTYPES), random.random() < 0.4
-    n, m = (random.choice(SIZES), random.choice(SIZES)) if is_static else (te.var("n"), te.var("m"))
-    formulas = [random_formula(random, count + 1) for count in range(random.randint(1, 3))]
-    tensors, w = [te.placeholder((n, m), dtype, "A")], te.placeholder((m, m), dtype, "W")
-    for name, formula in zip("BCD", formulas, strict=False):
-        tensors.append(te.compute((n, m), lambda i, j: formula(OnExpressions, tensors, w, n, m, i, j), name))  # noqa: B023
-    stages = random_schedule(random, tensors)
-    target = (
-        te.Target(te.Target.host().arch) if random.random() < 0.5 else None
-    )  # narrow vectors have more tails
-    try:
-        kernel = build(
-            stages, [tensors[0], w, tensors[-1]], target=target, check_bounds=random.random() < 0.25
+class Program:
+    """Up to three tensors of one shape, each a formula of those before it and of the matrix `w`."""
+
+    def __init__(self, random):
+        self.dtype, is_static = random.choice(DTYPES), random.random() < 0.4
+        n, m = (random.choice(SIZES), random.choice(SIZES)) if is_static else (te.var("n"), te.var("m"))
+        self.shapes = (
+            [(n, m)] if is_static else [*zip(SIZES, SIZES[::-1], strict=True), (8, 8), (16, 16), (17, 17)]
         )
+        self.formulas = [random_formula(random, count + 1) for count in range(random.randint(1, 3))]
+        self.tensors, self.w = (
+            [te.placeholder((n, m), self.dtype, "A")],
+            te.placeholder((m, m), self.dtype, "W"),
+        )
+        for name, formula in zip("BCD", self.formulas, strict=False):
+            element = partial(formula, OnExpressions, self.tensors, self.w, n, m)
+            self.tensors.append(te.compute((n, m), lambda i, j: element(i, j), name))  # noqa: B023
+
+    def examples(self):
+        """For each shape, the value of `w` and of every tensor."""
+        numbers = np.random.default_rng(0)
+        for shape in self.shapes:
+            arrays = [numbers.integers(-3, 4, shape).astype(self.dtype)]
+            w = numbers.integers(-1, 2, (shape[1], shape[1])).astype(self.dtype)
+            for formula in self.formulas:
+                values = formula(OnArrays, arrays, w, *shape, *np.indices(shape)) if all(shape) else 0
+                arrays.append(np.broadcast_to(values, shape))
+            yield w, arrays
+
+
+def check_random_schedule(random):
+    """False if the schedule was refused."""
+    program = Program(random)
+    stages, arguments = (
+        random_schedule(random, program.tensors),
+        [program.tensors[0], program.w, program.tensors[-1]],
+    )
+    target = random.choice([None, te.Target("generic")])  # narrow vectors have more tails
+    try:
+        kernel = build(stages, arguments, target=target, check_bounds=random.random() < 0.25)
     except OarlockError as error:
         if not str(error).startswith("Cannot schedule"):
             raise
         return False
-    numbers = np.random.default_rng(0)
-    for rows, columns in (
-        [(n, m)] if is_static else [*zip(SIZES, SIZES[::-1], strict=True), (8, 8), (16, 16), (17, 17)]
-    ):
-        arrays = [numbers.integers(-3, 4, (rows, columns)).astype(dtype)]
-        matrix = numbers.integers(-1, 2, (columns, columns)).astype(dtype)
-        for formula in formulas if rows * columns else ():
-            values = formula(OnArrays, arrays, matrix, rows, columns, *np.indices((rows, columns)))
-            arrays.append(np.broadcast_to(values, (rows, columns)))
-        actual = result_of(kernel, (rows, columns), dtype, arrays[0], matrix)
-        np.testing.assert_array_equal(actual, arrays[-1], f"at {rows} x {columns}:\n{kernel._function}")
+    for w, (first, *_, last) in program.examples():
+        np.testing.assert_array_equal(result_of(kernel, last.shape, program.dtype, first, w), last)
     return True
 
 
-@settings(max_examples=40)
-@given(st.randoms(use_true_random=True))
-def test_random_programs(random):
-    if not check_random_program(random):
-        reject()
+def check_default_schedule(random):
+    program = Program(random)
+    first, *others, last = program.tensors
+    inputs, outputs = [first, program.w], [tensor for tensor in others if random.random() < 0.4] + [last]
+    by_columns = [random.random() < 0.3 for _ in (*inputs, *outputs)]
+    for tensor in compress([*inputs, *outputs], by_columns):
+        tensor.bind(te.Buffer(tensor.name, tensor.dtype, tensor.shape, (1, tensor.shape[0])))
+    kernel = FormulaKernel(inputs, outputs)
+    for w, arrays in program.examples():
+        expected = [arrays[program.tensors.index(output)] for output in outputs]
+        passed = [arrays[0], w, *(np.full(array.shape, 77, program.dtype) for array in expected)]
+        passed = [fenced(a.T).T if flip else fenced(a) for a, flip in zip(passed, by_columns, strict=True)]
+        kernel(*passed, n=len(arrays[0]), m=len(w))
+        np.testing.assert_array_equal(passed[2:], expected)
+    return True
 
 
-@pytest.mark.slow
-@settings(max_examples=200)
-@given(st.randoms(use_true_random=True))
-def test_many_random_programs(random):
-    if not check_random_program(random):
-        reject()
+@pytest.mark.parametrize(
+    ("check", "count"),
+    [
+        (check_random_schedule, 40),
+        (check_default_schedule, 15),
+        pytest.param(check_random_schedule, 150, marks=pytest.mark.slow),
+        pytest.param(check_default_schedule, 50, marks=pytest.mark.slow),
+    ],
+)
+def test_random_programs_equal_numpy(check, count):
+    @settings(max_examples=count)
+    @given(st.randoms(use_true_random=True))
+    def test(random):
+        assume(check(random))
+
+    test()

@@ -115,7 +115,7 @@ def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):
     compiler = script(
         tmp_path / "slow", f"echo $$ > {started}.new; mv {started}.new {started}; exec sleep 600"
     )
-    program = "from oarlock.compiler import toolchain, target; toolchain.build_library({'f.c': ''}, target.Target.host())"
+    program = "from oarlock.compiler import toolchain as t; t.build_library({'f.c': ''}, t.Target.host())"
     process = subprocess.Popen(
         [sys.executable, "-c", f"import signal; signal.signal(2, signal.default_int_handler); {program}"],
         env={**os.environ, "CC": compiler, "TMPDIR": str(scratch)},

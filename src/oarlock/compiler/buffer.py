@@ -27,7 +27,7 @@ class Buffer:
         alignment: int | None = None,
         scope: str = "global",
     ) -> None:
-        self.name, self.dtype, self.shape = name, as_dtype(dtype), as_shape(shape, name)
+        self.name, self.dtype, self.shape = as_name(name), as_dtype(dtype), as_shape(shape, name)
         self.strides = dense_strides(self.shape) if strides is None else _as_dims(strides, "strides", name)
         (self.offset,) = _as_dims([offset], "offset", name)
         self.alignment = self.dtype.itemsize if alignment is None else alignment
@@ -106,6 +106,12 @@ def dense_strides(shape: Shape) -> Shape:
 def is_at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` whatever the symbols stand for."""
     return a == b or bounds(b - a)[0] >= 0
+
+
+def as_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise OarlockError(f"a name must be a string, not {quoted(name)}")
+    return name
 
 
 def as_shape(sizes: Sequence[Dim], owner: str) -> Shape:

@@ -12,15 +12,38 @@ from oarlock.compiler.approximations import APPROXIMATIONS
 from oarlock.compiler.c_halves import narrow, widen, without_halves
 from oarlock.compiler.c_intrinsics import Intrinsics, suffix
 from oarlock.compiler.c_names import Names, string_literal
-from oarlock.compiler.expr import BOOL, FLOAT32, INDEX, INT32, Address, Call, Const, Expr, Load, Size, Type, Var
+from oarlock.compiler.expr import (
+    BOOL,
+    FLOAT32,
+    INDEX,
+    INT32,
+    Address,
+    Call,
+    Const,
+    Expr,
+    Load,
+    Size,
+    Type,
+    Var,
+)
 from oarlock.compiler.walk import subexpressions
 from oarlock.core.symbolic import Atom, Dim, Sym
 
 # Spelling and binding strength. Operators that share the weakest level always get parentheses.
 _INFIX = {
-    "mul": ("*", 3), "div": ("/", 3), "add": ("+", 2), "sub": ("-", 2),
-    "lt": ("<", 1), "le": ("<=", 1), "eq": ("==", 1), "ne": ("!=", 1),
-    "and": ("&", 1), "or": ("|", 1), "xor": ("^", 1), "shl": ("<<", 1), "shr": (">>", 1),
+    "mul": ("*", 3),
+    "div": ("/", 3),
+    "add": ("+", 2),
+    "sub": ("-", 2),
+    "lt": ("<", 1),
+    "le": ("<=", 1),
+    "eq": ("==", 1),
+    "ne": ("!=", 1),
+    "and": ("&", 1),
+    "or": ("|", 1),
+    "xor": ("^", 1),
+    "shl": ("<<", 1),
+    "shr": (">>", 1),
 }
 _TIGHT, _LOOSE = 4, 0
 _MAX_DEPTH = 24  # of nesting in one line of C
@@ -93,6 +116,8 @@ class ExpressionPrinter:
                 if type.lanes > 1 and args[0].type.is_bool and name in ("lt", "le"):  # true is -1
                     args = args[::-1]
                 text = f" {spelling} ".join(self._operand(a, 3) for a in args)
+                if name in ("shl", "shr") and type == INDEX and isinstance(args[0], Const):
+                    text = f"(int64_t){text}"  # a small literal has 32 bits
                 return self._condition(text, args[0].type) if type.is_bool else self._narrowed(text, 1, type)
             text = f"{self._operand(args[0], strength)} {spelling} {self._operand(args[1], strength + 1)}"
             return self._narrowed(text, strength, type)
@@ -136,7 +161,9 @@ class ExpressionPrinter:
             signature = f"{result} {spelling}({parameter} {inner.names.declare(x)})"
             (text,) = inner.print(value)
             head = f"static inline __attribute__((always_inline)) {signature} {{"
-            self.intrinsics.definitions[spelling] = "\n  ".join([head, *inner.lines, f"return {text};"]) + "\n}"
+            self.intrinsics.definitions[spelling] = (
+                "\n  ".join([head, *inner.lines, f"return {text};"]) + "\n}"
+            )
         return f"{spelling}({self._operand(argument, _LOOSE)})", _TIGHT
 
     def _print_widen(self, node: Call) -> Text:

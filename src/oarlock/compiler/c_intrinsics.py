@@ -8,7 +8,13 @@ from oarlock.compiler.expr import BOOL, FLOAT32, Type
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError
 
-_SCALARS = {"bool": "uint8_t", "float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_SCALARS = {
+    "bool": "uint8_t",
+    "float32": "float",
+    "float64": "double",
+    "float16": "uint16_t",
+    "bfloat16": "uint16_t",
+}
 _HEAP = """void *aligned_alloc(__SIZE_TYPE__ alignment, __SIZE_TYPE__ size);
 void free(void *memory);
 static inline void *ol_allocate(ol_context *context, int64_t count, int size, int alignment, const char *what) {
@@ -143,7 +149,7 @@ class Intrinsics:
     def _byte_mask(self, type: Type) -> tuple[int, str, str] | None:
         """With AVX-512, elements of any width move under a mask of bytes: its bits, vector type and mask."""
         size, item = type.lanes * type.dtype.itemsize, type.dtype.itemsize
-        if "avx512bw" not in self.target.features or item == 4 or size not in (16, 32, 64):
+        if "avx512bw" not in self.target.features or (item, size) == (4, 64) or size not in (16, 32, 64):
             return None
         mask = f"n < {type.lanes} ? (UINT64_C(1) << n * {item}) - 1 : UINT64_MAX"
         return 8 * size, f"char __attribute__((vector_size({size})))", mask
@@ -180,8 +186,12 @@ class Intrinsics:
             a_wins = f"({a_wins}) | (a != a)"
         if type.lanes == 1:
             return f"return ({a_wins}) ? a : b;"
-        if type.dtype == _FLOAT32 and name != kind and self._fits_avx(type):
-            return self._x86(type, f"v{kind}ps %2, %1, %0", "a", "b")
+        if type.dtype == _FLOAT32 and self._fits_avx(type):
+            if name != kind:
+                return self._x86(type, f"v{kind}ps %2, %1, %0", "a", "b")
+            # The instruction keeps a NaN in its second operand, and all bits set are a NaN too.
+            bound = f"({self._bits(type)}){self.function(f'{kind}_bound', type)}(b, a)"
+            return f"return ({self.type_name(type)})({bound} | (b != b));"
         if type == Type(_FLOAT32, 4) and (self.target.arch, self.target.bits) == ("arm", 64):
             instruction = f'"f{kind} %0.4s, %1.4s, %2.4s" : "=w"(r) : "w"(a), "w"(b)'
             return f"{self.type_name(type)} r; __asm__({instruction}); return r;"
@@ -193,10 +203,16 @@ class Intrinsics:
                 f"return __builtin_fabs{'f' * (type.dtype == _FLOAT32)}(a);" if type.is_float else _ABSOLUTE
             )
         if type.is_float:
-            return f"return ({self.type_name(type)})(({self._bits(type)})a & INT{8 * type.dtype.itemsize}_MAX);"
+            return (
+                f"return ({self.type_name(type)})(({self._bits(type)})a & INT{8 * type.dtype.itemsize}_MAX);"
+            )
         return self._blend(type, "a < 0", "-a", "a")
 
     def _across(self, name: str, type: Type) -> str:
+        if type.lanes == 4 and name not in _COMBINE:  # in scalars, the last steps would be branches
+            t, pick = self.type_name(type), self.function(name, type)
+            halves, pairs = f"({t}){{v[2], v[3], v[0], v[1]}}", f"({t}){{v[1], v[0], v[3], v[2]}}"
+            return f"v = {pick}(v, {halves}); return {pick}(v, {pairs})[0];"
         half = type.with_lanes(type.lanes // 2)
         h = self.type_name(half)
         both = _COMBINE.get(name) or f"{self.function(name, half)}(a, b)"

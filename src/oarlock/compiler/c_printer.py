@@ -155,7 +155,7 @@ class _FunctionPrinter:
 
     def _store(self, store: Store) -> None:
         index, value, *count = self._print(
-            store.index, store.value, *[store.count][: store.count is not None]
+            store.index, store.value, *([] if store.count is None else [store.count])
         )
         element = f"{self.names[store.buffer]}[{index}]"
         if store.value.type.lanes == 1:

@@ -188,7 +188,7 @@ class Emitter:
         term = broadcast(term, lanes)
         if count is not None:
             term = select(maths.first_lanes(count, lanes), term, identity(name, term.type))
-        self.builder.assign(total, combine(name, total, term))
+        self.builder.assign(total, binary(name, total, term))
 
     def binding(self, name: Name) -> Binding:
         return next(scope.names[name] for scope in reversed(self._scopes) if name in scope.names)
@@ -236,7 +236,7 @@ class Emitter:
         if node.name == "select":
             return select(*args)
         if node.name in TOTALS or (node.type == INDEX and node.name in INDEX_OPERATORS):
-            return combine(node.name, *args)
+            return binary(node.name, *args)
         return Call(
             node.name, tuple(broadcast(a, lanes) for a in args), node.type.with_lanes(lanes), node.detail
         )
@@ -317,20 +317,12 @@ class Emitter:
 
         def turn_of_one() -> None:
             lanes = self.lanes_of(node.axis)
-            self.accumulate(node.name, total, self.value(node.body), lanes and lanes.count)
+            self.accumulate(node.name, total, self.value(node.body), lanes.count if lanes else None)
 
         self.sweep(node.axis, start, stop, width, turn_of_one)
 
 
 TRUE = as_expr(True)
-
-
-def combine(name: str, a: Expr, b: Expr) -> Expr:
-    """In a vector, true is -1, so conditions combine by their bits."""
-    if a.type.is_bool:
-        name = "or" if name in ("add", "max") else "and"
-    lanes = max(a.type.lanes, b.type.lanes)
-    return binary(name, broadcast(a, lanes), broadcast(b, lanes))
 
 
 def across(name: str, vector: Expr) -> Expr:

@@ -98,13 +98,15 @@ class Expr:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
-        return Call("neg", (self,), self.type)
+        return -cast(self, np.int32) if self.type.is_bool else Call("neg", (self,), self.type)
 
     def __invert__(self) -> Expr:
+        if self.type.is_float:
+            raise OarlockError(f"~ takes an integer or a condition, not {self.dtype}")
         return Call("not", (self,), self.type)
 
     def __abs__(self) -> Expr:
-        return Call("abs", (self,), self.type)
+        return self if self.dtype.kind in "bu" else Call("abs", (self,), self.type)
 
     def __pow__(self, exponent: Operand) -> Expr:
         """A small whole power is a product, and keeps an integer one."""
@@ -232,7 +234,7 @@ def as_dim(value: Operand) -> Dim | None:
 
 
 def cast(value: Operand, dtype: Any) -> Expr:
-    value = as_expr(value)
+    value = as_expr(value, Type(as_dtype(dtype)) if isinstance(value, float) else None)
     type = Type(as_dtype(dtype), value.type.lanes)
     if type == value.type:
         return value
@@ -274,14 +276,36 @@ COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": op
 
 
 def binary(name: str, left: Operand, right: Operand) -> Expr:
-    """`floordiv` and `mod` round down, as in Python, and give 0 for a divisor of 0. `max` and `min` keep NaN."""
+    """`floordiv` and `mod` round down, and give 0 for an integer divisor of 0. `max` and `min` keep NaN."""
     a, b = unify(left, right)
     if name == "div" and not a.type.is_float:
         a, b = cast(a, np.float32), cast(b, np.float32)
+    if a.type.is_bool and name in ("add", "mul"):
+        name = "or" if name == "add" else "and"
+    elif a.type.is_bool and name in ("sub", "floordiv", "mod", "shl", "shr"):
+        a, b = cast(a, np.int32), cast(b, np.int32)
+    elif a.type.is_float and name in ("floordiv", "mod"):
+        return _float_division(name, a, b)
+    elif a.type.is_float and name in ("and", "or", "xor", "shl", "shr"):
+        raise OarlockError(
+            f"& | ^ << and >> take integers or conditions, not {a.dtype}; put comparisons in brackets"
+        )
     simpler = None if a.type.is_float else _simplified(name, a, b)
     if simpler is not None:
         return simpler
     return Call(name, (a, b), BOOL.with_lanes(a.type.lanes) if name in COMPARISONS else a.type)
+
+
+def _float_division(name: str, a: Expr, b: Expr) -> Expr:
+    """floor(a / b) would be one too many where the quotient rounds up to a whole number."""
+    if a.type.is_half:
+        return cast(_float_division(name, cast(a, np.float32), cast(b, np.float32)), a.dtype)
+    rest = Call("fmod", (a, b), a.type)
+    differ_in_sign = (rest != 0) & ((rest < 0) ^ (b < 0))
+    if name == "mod":
+        return select(differ_in_sign, rest + b, rest)
+    whole = Call("rint", ((a - rest) / b,), a.type)
+    return select(b == 0, a / b, select(differ_in_sign, whole - 1, whole))
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:

@@ -56,6 +56,7 @@ class Inliner:
         self.free = FreeNames()
         self.ranges: dict[Expr, tuple[Dim, Dim]] = {}  # [start, stop) of the indices for which it is known
         self.origins: dict[Var, Var] = {}  # the user's axis behind that of each reduction
+        # Nodes hash by identity, so they serve as keys although `==` does not compare them.
         self._done: dict[Hashable, Expr] = {}
         self._unique: dict[Hashable, Expr] = {}
 
@@ -71,7 +72,7 @@ class Inliner:
             return self._unique.setdefault((node.type, repr(node.value)), node)
         if isinstance(node, Size):
             return self._unique.setdefault(node.dim, node)
-        key = (id(node), *(id(values.get(name)) for name in self.free[node]))
+        key = (node, *map(values.get, self.free[node]))
         if key not in self._done:
             self._done[key] = self._restated(node, values)
         return self._done[key]
@@ -88,14 +89,14 @@ class Inliner:
         if isinstance(node, Read):
             return self._read(node.tensor, operands)
         assert isinstance(node, Call), f"a formula cannot hold a {type(node).__name__}"
-        key = (node.name, node.type, node.detail, *map(id, operands))
+        key = (node.name, node.type, node.detail, *operands)
         if key not in self._unique:
             folds = node.type == INDEX and node.name in INDEX_OPERATORS
             self._unique[key] = binary(node.name, *operands) if folds else node.with_operands(operands)
         return self._unique[key]
 
     def _read(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
-        key = (tensor, *map(id, indices))
+        key = (tensor, *indices)
         if key not in self._unique:
             proven = list(map(self._is_within, indices, tensor.shape))
             if self.checks_bounds:
@@ -108,7 +109,6 @@ class Inliner:
             if (inlined := self.definition(tensor)) is None:
                 self._unique[key] = (Read if all(proven) else UnprovenRead)(tensor, indices)
             else:
-                self._unique[object()] = Read(tensor, indices)  # keys hold the ids of these indices
                 self._unique[key] = self.restate(inlined[1], dict(zip(inlined[0], indices, strict=True)))
         return self._unique[key]
 

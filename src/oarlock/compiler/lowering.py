@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,21 +60,27 @@ def lower(
     outputs = [stages[tensor] for tensor in arguments if tensor.body is not None]
     parameters = tuple(dict.fromkeys(tensor.buffer for tensor in arguments))
     builder = LoopBuilder()
-    try:
+    with refusing_deep_formulas(name):
         order = in_order(stages, outputs)
         hazards.check_placement(order, arguments)
         groups = groups_of(order, check_bounds)
         hazards.check_sharing(groups, arguments)
         write_groups(builder, groups, parameters, target or Target.host())
-    except RecursionError:
-        raise OarlockError(
-            f"The formulas of {quoted(name)} nest too deeply: inline less, or use a reduction"
-        ) from None
     body = tuple(builder.body)
     dims = [dim for buffer in parameters for dim in (*buffer.shape, *buffer.strides, buffer.offset)]
     names = dict.fromkeys(name for dim in (*dims, *sizes_in(body)) for name in sorted(symbols_of([dim])))
     written = frozenset(group.root.tensor.buffer for group in groups).intersection(parameters)
     return LoweredFunction(name, parameters, body, tuple(map(symbol, names)), written)
+
+
+@contextmanager
+def refusing_deep_formulas(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise OarlockError(
+            f"The formulas of {quoted(name)} nest too deeply: inline less, or use a reduction"
+        ) from None
 
 
 def groups_of(order: Sequence[Stage], checks_bounds: bool = False) -> list[Group]:

@@ -10,7 +10,7 @@ from oarlock.compiler.c_names import global_identifier
 from oarlock.compiler.c_printer import NATIVE, CFile
 from oarlock.compiler.calling import BuiltModule, CompiledFunction
 from oarlock.compiler.library import cached_image, load_library
-from oarlock.compiler.lowering import LoweredFunction
+from oarlock.compiler.lowering import LoweredFunction, refusing_deep_formulas
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.devices.cpu import default_threads
@@ -94,7 +94,8 @@ class Module:
     def _file(self) -> CFile:
         file = CFile(self.target)
         for function in self.functions:
-            file.define(replace(function, name=global_identifier(function.name)))
+            with refusing_deep_formulas(function.name):
+                file.define(replace(function, name=global_identifier(function.name)))
         return file
 
     def _source(self, inline_builtins: bool, with_buffers: bool) -> str:

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from oarlock.compiler import maths
 from oarlock.compiler.domain import Domain
-from oarlock.compiler.emitter import TOTALS, TRUE, Emitter, Lanes, across, combine
-from oarlock.compiler.expr import Const, Expr, Var, as_dim, as_expr
+from oarlock.compiler.emitter import TOTALS, TRUE, Emitter, Lanes, across
+from oarlock.compiler.expr import Const, Expr, Var, as_dim, as_expr, binary
 from oarlock.compiler.inlining import GUARD
 from oarlock.compiler.loops import Let, LoopKind
 from oarlock.compiler.stage import Loop, Split
@@ -88,7 +88,7 @@ class Nest:
             return
 
         def add(term: Expr) -> None:
-            emitter.store(kept, combine(name, emitter.load(kept), term))
+            emitter.store(kept, binary(name, emitter.load(kept), term))
 
         def update() -> None:
             if loops[start:]:

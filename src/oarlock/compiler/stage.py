@@ -144,7 +144,9 @@ class Stage:
 
     def reorder(self, *loops: LoopName | Sequence[LoopName]) -> None:
         """Puts these loops, outermost first, into the places that they hold now. The others stay."""
-        lists = (part if isinstance(part, list | tuple) else [part] for part in loops)
+        lists = (
+            [part] if isinstance(part, str) or not isinstance(part, Sequence) else part for part in loops
+        )
         moved = self._distinct([loop for part in lists for loop in part])
         order = iter(moved)
         self.loops = tuple(next(order) if loop in moved else loop for loop in self.loops)

@@ -102,7 +102,7 @@ def _choice(what: str, value: T, known: Sequence[T]) -> T:
 @functools.cache
 def _x86_features() -> frozenset[str]:
     # NumPy asks the CPU and the OS; /proc/cpuinfo would describe the host of an emulator.
-    from numpy._core._multiarray_umath import __cpu_features__
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
     present = {name.lower().replace("fma3", "fma") for name, found in __cpu_features__.items() if found}
     best = next(level for level in reversed(X86_LEVELS.values()) if present.issuperset(level))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oarlock.compiler.buffer import Buffer, as_shape
+from oarlock.compiler.buffer import Buffer, as_name, as_shape
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, Type, Var, as_expr, cast
 from oarlock.core.dtypes import DType, as_dtype
 from oarlock.core.errors import OarlockError, quoted
@@ -26,7 +26,7 @@ class Tensor:
     def __init__(
         self, name: str, shape: Sequence[Dim], dtype: Any, axes: Sequence[Var] = (), body: Expr | None = None
     ) -> None:
-        self.name, self.shape, self.dtype = name, as_shape(shape, name), as_dtype(dtype)
+        self.name, self.shape, self.dtype = as_name(name), as_shape(shape, name), as_dtype(dtype)
         self.axes, self.body = tuple(axes), body
         self.serial = next(_serials)  # a tensor can read only older ones
         self._buffer: Buffer | None = None
@@ -43,6 +43,8 @@ class Tensor:
         return self._buffer
 
     def bind(self, buffer: Buffer) -> Tensor:
+        if not isinstance(buffer, Buffer):
+            raise OarlockError(f"a tensor is bound to a Buffer, not to a {type(buffer).__name__}")
         if buffer.dtype != self.dtype or buffer.strides_for(self.shape) is None:
             raise OarlockError(
                 f"{quoted(self.name)} is {self.dtype}{format_shape(self.shape)}, which does not fit the "
@@ -108,7 +110,7 @@ class Reduce(Expr):
 
 def var(name: str) -> Sym:
     """A size that is known only when the function is called. Sizes of one name are the same size."""
-    return symbol(name)
+    return symbol(as_name(name))
 
 
 def placeholder(shape: Sequence[Dim], dtype: Any = "float32", name: str = "input") -> Tensor:
@@ -138,7 +140,7 @@ def reduce_axis(extent: Operand | Sequence[Operand], name: str = "k") -> ReduceA
     if len(limits) != 2:
         raise OarlockError(f"the axis {quoted(name)} takes an extent or a pair, but got {len(limits)} limits")
     start, stop = (_as_index(limit, f"a limit of {quoted(name)}") for limit in limits)
-    return ReduceAxis(name, start, stop)
+    return ReduceAxis(as_name(name), start, stop)
 
 
 def sum(value: Operand, axis: Axes) -> Expr:
@@ -173,7 +175,9 @@ def identity(name: str, type: Type) -> Const:
 def _reduce(name: str, value: Operand, axis: Axes) -> Expr:
     axes = axis if isinstance(axis, Sequence) else (axis,)
     if not all(isinstance(one, ReduceAxis) for one in axes) or len(set(map(id, axes))) < len(axes):
-        raise OarlockError("a reduction runs over distinct axes made by reduce_axis")
+        raise OarlockError(
+            "a reduction runs over distinct axes made by reduce_axis; maximum and minimum take two values"
+        )
     value = as_expr(value)
     dtype: DType = np.dtype(np.int64) if value.type.is_bool and name in ("add", "mul") else value.dtype
     result = cast(value, np.float32 if value.type.is_half else dtype)  # round once, at the end
@@ -191,6 +195,8 @@ def _as_index(value: Operand, what: str) -> Expr:
 
 def _index_names(element: Callable[..., Operand], rank: int, name: str) -> list[str]:
     """The loops are named after the parameters of the user's function."""
+    if not callable(element):
+        raise OarlockError(f"the formula of {quoted(name)} must be a function of its indices")
     signature = inspect.signature(element)
     try:
         bound = signature.bind(*range(rank)).arguments

@@ -101,7 +101,9 @@ def needs_context(function: Function) -> bool:
     return any(isinstance(node, Call) and node.name in CONTEXT_CALLS for node in expressions(function.body))
 
 
-CONTEXT_CALLS = frozenset({"allocate", "checked_index", "thread_count", "has_failed", "is_interrupted", "lap"})
+CONTEXT_CALLS = frozenset(
+    {"allocate", "checked_index", "thread_count", "has_failed", "is_interrupted", "lap"}
+)
 
 
 def rewrite(root: Expr, replace: Callable[[Expr], Expr]) -> Expr:

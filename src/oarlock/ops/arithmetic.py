@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.compiler import maths
-from oarlock.compiler.expr import Expr, select
+from oarlock.compiler.expr import Expr
 from oarlock.core import symbolic
 from oarlock.graph.guards import require
 from oarlock.graph.op import op
@@ -86,12 +86,7 @@ class FloorDivide(OnReals):
         return np.where(y == 0, 0 if is_integer(x.dtype) else x / y, x // y)
 
     def element(self, x: Expr, y: Expr) -> Expr:
-        if not x.type.is_float:
-            return x // y
-        # floor(x / y) would be one too many where the quotient rounds up to a whole number.
-        rest = maths.fmod(x, y)
-        whole = maths.rint((x - rest) / y)
-        return select(y == 0, x / y, select(_differ_in_sign(rest, y), whole - 1, whole))
+        return x // y
 
     def fold_dims(self, x: Array, y: Array) -> Array | None:
         return None if 0 in list(y.flat) else x // y
@@ -105,17 +100,10 @@ class Remainder(OnReals):
         return x % y
 
     def element(self, x: Expr, y: Expr) -> Expr:
-        if not x.type.is_float:
-            return x % y
-        rest = maths.fmod(x, y)
-        return select(_differ_in_sign(rest, y), rest + y, rest)
+        return x % y
 
     def fold_dims(self, x: Array, y: Array) -> Array | None:
         return None if 0 in list(y.flat) else x % y
-
-
-def _differ_in_sign(rest: Expr, divisor: Expr) -> Expr:
-    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
 
 
 @op("maximum")

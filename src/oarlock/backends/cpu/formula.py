@@ -61,6 +61,8 @@ class _DefaultSchedule:
         self.variables = plain.variables  # a fused loop takes that of its inner part
         self.nodes = list(subexpressions([*plain.elements, *plain.formulas]))
         self.reductions = [node for node in self.nodes if isinstance(node, Reduce)]
+        axes = {reduction.axis for reduction in self.reductions}
+        self.outermost = [reduction for reduction in self.reductions if axes.isdisjoint(self.free[reduction])]
         self.accesses = {
             node: Storage.of(node.tensor).locate(node.indices)
             for node in self.nodes
@@ -84,7 +86,7 @@ class _DefaultSchedule:
         vector = spatial[-1] if spatial and self._suits_vectors(spatial[-1]) else None
         # A reduction is computed once for all turns of the loops that it does not depend on, so those go inside.
         everywhere = {self.variables[loop] for loop in spatial}
-        needs = [self.free[r] for r in self.reductions if not everywhere.isdisjoint(self.free[r])]
+        needs = [self.free[r] for r in self.outermost if not everywhere.isdisjoint(self.free[r])]
         inner = [loop for loop in spatial if any(self.variables[loop] not in names for names in needs)]
         outer = [loop for loop in spatial if loop not in inner]
         stage.reorder(outer, inner)
@@ -214,14 +216,11 @@ class _DefaultSchedule:
             for n in self._outside_indices()
         )
         everywhere = {self.variables[loop] for loop in spatial}
-        longest: dict[Expr, Dim] = {}
-        for reduction in reversed(self.reductions):
-            if everywhere <= self.free[reduction]:
-                extent = as_dim(reduction.stop - reduction.start)
-                longest[reduction] = (_TYPICAL_WINDOW if extent is None else extent) * longest.pop(
-                    reduction.body, 1
-                )
-        return cost * next(iter(longest.values()), 1)
+        node: Expr | None = next((r for r in self.outermost if everywhere <= self.free[r]), None)
+        while isinstance(node, Reduce):
+            extent = as_dim(node.stop - node.start)
+            cost, node = cost * (_TYPICAL_WINDOW if extent is None else extent), node.body
+        return cost
 
     def _parallelize(self, outer: Sequence[Loop], work: Dim, vector: Loop | None) -> Loop | None:
         """Cuts the loops into tasks that are each worth a thread; one task alone runs without the pool."""
