@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.batch.files import Task
+from oarlock.batch.loaded import LoadedModel
 from oarlock.batch.portable import PortableModel
-from oarlock.batch.predictor import Predictor
 from oarlock.compiler import cache
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.place import as_place
@@ -96,20 +96,20 @@ class RayRunner:
 
 class _Worker:
     def __init__(self, model: PortableModel) -> None:
-        self._predictor: Predictor | OarlockError
+        self._loaded: LoadedModel | OarlockError
         try:
-            self._predictor = Predictor(model)
+            self._loaded = LoadedModel(model)
         except OarlockError as error:  # raised here, it would reach the user as pages of Ray's tracebacks
-            self._predictor = error
+            self._loaded = error
 
     def __call__(self, row: Row) -> Row:
         result = {"index": row["index"], "content": b"", "error": row["error"], "fatal": False}
-        if isinstance(self._predictor, OarlockError):
-            return result | {"error": str(self._predictor), "fatal": True}
+        if isinstance(self._loaded, OarlockError):
+            return result | {"error": str(self._loaded), "fatal": True}
         if row["error"]:
             return result
         try:
-            return result | {"content": pickle.loads(row["task"]).compute(self._predictor, row["content"])}
+            return result | {"content": pickle.loads(row["task"]).compute(self._loaded, row["content"])}
         except OarlockError as error:
             return result | {"error": str(error)}
 

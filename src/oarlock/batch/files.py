@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from oarlock.batch.predictor import Predictor
+from oarlock.batch.loaded import LoadedModel
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.files import atomic_write, open_source
 from oarlock.formats.numpy_files import write_npz
@@ -34,10 +34,10 @@ class Task:
         with open_source(self.source) as (file, _):
             return file.read()
 
-    def compute(self, predictor: Predictor, content: bytes) -> bytes:
+    def compute(self, model: LoadedModel, content: bytes) -> bytes:
         """The result's file, from the input's."""
         try:
-            results = predictor._run(predictor._feeder.file(content, self.source.suffix))
+            results = model.run_file(content, self.source.suffix)
             write_npz(file := io.BytesIO(), results, self.stamp)
         except OarlockError as error:
             raise type(error)(f"{quoted(self.source, 1000)}: {error}") from None

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from oarlock.batch.loaded import LoadedModel
 from oarlock.batch.portable import PortableModel
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.files import Source
-from oarlock.formats.numpy_files import widened
-from oarlock.pictures.feeds import Feeder
 
 
 class Predictor:
@@ -20,9 +19,8 @@ class Predictor:
     """
 
     def __init__(self, model: PortableModel | Source) -> None:
-        portable = model if isinstance(model, PortableModel) else PortableModel(model)
-        self.model = portable.load()
-        self._feeder = Feeder(self.model.inputs, portable._guide())
+        self._loaded = LoadedModel(model if isinstance(model, PortableModel) else PortableModel(model))
+        self.model = self._loaded.model
 
     def __call__(self, batch: Mapping[str, Array]) -> dict[str, Array]:
         read = [spec.name for spec in self.model.inputs]
@@ -30,7 +28,7 @@ class Predictor:
             results = self._samples({name: np.asarray(batch[name]) for name in read})
         elif "bytes" in batch:
             read = ["bytes"]
-            results = self._columns([self._run(self._feeder.file(content, "")) for content in batch["bytes"]])
+            results = self._columns([self._loaded.run_file(content) for content in batch["bytes"]])
         else:
             raise OarlockError(
                 f"The batch has the columns {', '.join(map(quoted, batch))}; expected the model's inputs, "
@@ -38,15 +36,11 @@ class Predictor:
             )
         return {name: column for name, column in batch.items() if name not in read} | results
 
-    def _run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        outputs = zip(self.model.outputs, self.model.run(inputs), strict=True)
-        return {spec.name: widened(output.to("cpu").numpy()) for spec, output in outputs}
-
     def _samples(self, columns: dict[str, Array]) -> dict[str, Array]:
         rows = len(next(iter(columns.values())))
         is_ragged = any(column.dtype == object for column in columns.values())
         if not is_ragged and all(spec.shape[:1] == (-1,) for spec in self.model.inputs):
-            results = self._run(columns)
+            results = self._loaded.run(columns)
             for name, result in results.items():
                 if result.shape[:1] != (rows,):
                     raise OarlockError(
@@ -57,7 +51,7 @@ class Predictor:
         samples = ({name: np.asarray(c[row])[None] for name, c in columns.items()} for row in range(rows))
         return {
             name: _column([result[0] if result.shape[:1] == (1,) else result for result in column])
-            for name, column in self._columns([self._run(sample) for sample in samples]).items()
+            for name, column in self._columns([self._loaded.run(sample) for sample in samples]).items()
         }
 
     def _columns(self, rows: list[dict[str, Array]]) -> dict[str, Array]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from oarlock.batch.files import Task
+from oarlock.batch.loaded import LoadedModel
 from oarlock.batch.portable import PortableModel
-from oarlock.batch.predictor import Predictor
 from oarlock.core.errors import OarlockError
 from oarlock.devices.cpu import default_threads
 
@@ -17,7 +17,7 @@ class ThreadRunner:
     """
 
     def __init__(self, model: PortableModel, workers: int | None) -> None:
-        self._predictor = Predictor(model)
+        self._loaded = LoadedModel(model)
         # The spare one has the core of whichever is waiting for the disk.
         self._workers = workers or max(default_threads() // model.threads, 1) + 1
         self._pool = ThreadPoolExecutor(self._workers, "oarlock-batch")
@@ -40,7 +40,7 @@ class ThreadRunner:
 
     def _run(self, task: Task) -> str | None:
         try:
-            task.save(task.compute(self._predictor, task.read()))
+            task.save(task.compute(self._loaded, task.read()))
         except OarlockError as error:
             return str(error)
         return None

@@ -23,6 +23,7 @@ from oarlock.runtime.profile import Timing, profile
 
 Report = dict[str, Any]
 
+_MAIN_SLOTS = (0, "Out", "Y", "Output")
 _FORMATS = {".npz": "NumPy .npz", ".safetensors": "safetensors"}
 
 
@@ -182,7 +183,8 @@ def _ops(program: Program, steps: list[Step]) -> list[Report]:
         writers |= dict.fromkeys(
             [*made, *(name for block in op.blocks for name in block.arguments)], len(rows)
         )
-        result = _declared("", program.declared.get(made[0]) if made else None)
+        main = next((name for slot in _MAIN_SLOTS for name in op.outputs.get(slot, ())), "")
+        result = _declared(main, program.declared.get(main))
         reads = sorted({row for row in read if row is not None})
         rows.append({"type": op.type, "shape": result["shape"], "reads": reads, "steps": steps_of[op.origin]})
     for row in reversed(rows):  # an op with no step of its own was folded into the one after it

@@ -1,0 +1,21 @@
+"""A portable model, loaded where it is to run."""
+
+from collections.abc import Mapping
+
+from oarlock.batch.portable import PortableModel
+from oarlock.core.dtypes import Array
+from oarlock.formats.numpy_files import widened
+from oarlock.pictures.feeds import Feeder
+
+
+class LoadedModel:
+    def __init__(self, portable: PortableModel) -> None:
+        self.model = portable.load()
+        self._feeder = Feeder(self.model.inputs, portable._guide())
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        outputs = zip(self.model.outputs, self.model.run(inputs), strict=True)
+        return {spec.name: widened(output.numpy()) for spec, output in outputs}
+
+    def run_file(self, content: bytes, suffix: str = "") -> dict[str, Array]:
+        return self.run(self._feeder.file(content, suffix))
