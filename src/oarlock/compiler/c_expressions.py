@@ -253,6 +253,10 @@ class ExpressionPrinter:
         text = f"{self._operand(node.args[0], _TIGHT)}[{node.detail}]"
         return (f"{text} != 0", 1) if node.type.is_bool else (text, _TIGHT)
 
+    def _print_shuffle(self, node: Call) -> Text:
+        arguments = [self.intrinsics.shuffle(node.type), *self._arguments(node.args), *map(str, node.detail)]
+        return f"OL_SHUFFLE({', '.join(arguments)})", _TIGHT
+
     def _print_across(self, node: Call) -> Text:
         return self._intrinsic(f"across_{node.detail}", node.args[0].type, self._arguments(node.args))
 

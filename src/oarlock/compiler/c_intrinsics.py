@@ -24,6 +24,11 @@ static inline void *ol_allocate(ol_context *context, int64_t count, int size, in
   return memory;
 }
 static inline void ol_release(void *memory) { free(memory); }"""
+_SHUFFLE = """#ifdef __clang__
+#define OL_SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define OL_SHUFFLE(indices, a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
+#endif"""
 _X86_ROUNDING = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
 _ABSOLUTE = "return a > 0 ? a : -a;"
 _BOOL, _FLOAT32 = BOOL.dtype, FLOAT32.dtype
@@ -70,6 +75,11 @@ class Intrinsics:
             self.definitions[spelling] = f"static inline {result} {spelling}({parameters}) {{ {body} }}"
         return spelling
 
+    def shuffle(self, type: Type) -> str:
+        """Defines `OL_SHUFFLE`, and gives its first argument: the type of GCC's vector of indices."""
+        self.definitions.setdefault("OL_SHUFFLE", _SHUFFLE)
+        return self._bits(type)
+
     def _wrapper(self, name: str, type: Type) -> tuple[str, str, str]:
         t, element = self.type_name(type), self.type_name(type.with_lanes(1))
         unaligned = f"typedef {t} unaligned __attribute__((aligned({type.dtype.itemsize})));"
@@ -96,6 +106,10 @@ class Intrinsics:
                 return t, f"{t} a, {t} b", _division(name, t, signed=type.dtype.kind == "i")
             case "abs":
                 return t, f"{t} a", self._absolute(type)
+            case "repeated_pair":  # as integers, since a subtraction might touch a double that is a NaN
+                pairs = self.type_name(Type(np.dtype(np.int64), type.lanes // 2))
+                body = f"int64_t pair; __builtin_memcpy(&pair, p, 8); return ({t})(pair - ({pairs}){{0}});"
+                return t, f"const {element} *p", body
             case "round_to_bfloat16":
                 floats = self.type_name(Type(_FLOAT32, type.lanes))
                 return t, f"{floats} a", self._x86(type, "vcvtneps2bf16 %1, %0", "a")

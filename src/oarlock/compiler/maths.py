@@ -97,6 +97,16 @@ def lane(vector: Expr, index: int) -> Expr:
     return Call("lane", (vector,), vector.type.with_lanes(1), index) if vector.type.lanes > 1 else vector
 
 
+def shuffle(a: Expr, b: Expr, indices: Sequence[int]) -> Expr:
+    """These lanes of `a` followed by `b`, as many as each has."""
+    return Call("shuffle", (a, b), a.type, tuple(indices))
+
+
+def repeated_pair(address: Expr, lanes: int) -> Expr:
+    """The two float32 at an address, again and again."""
+    return Call("repeated_pair", (address,), Type(address.dtype, lanes))
+
+
 def first_lanes(count: Operand, lanes: int) -> Expr:
     """The condition that holds in the first `count` lanes."""
     return pack([cast(index, np.int32) for index in range(lanes)]) < cast(count, np.int32)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from oarlock.core.symbolic import Dim, Sym, evaluate
 
-_TYPICAL_SIZE = 192
+_TYPICAL_SIZE = 384
 
 
 @dataclass
@@ -25,8 +25,8 @@ class Lifetime:
 
 def stacking(buffers: Sequence[Lifetime]) -> list[tuple[int, list[int]]]:
     """The buffers' numbers from the bottom up, each with those that it must lie above."""
-    typical = {nbytes: _typical(nbytes) for nbytes in {buffer.nbytes for buffer in buffers}}
-    sizes, rivals = [typical[buffer.nbytes] for buffer in buffers], _rivals(buffers)
+    known = {nbytes: typical(nbytes) for nbytes in {buffer.nbytes for buffer in buffers}}
+    sizes, rivals = [known[buffer.nbytes] for buffer in buffers], _rivals(buffers)
     offsets: dict[int, int] = {}
     for index in sorted(range(len(buffers)), key=lambda index: -sizes[index]):
         offset = 0
@@ -43,11 +43,11 @@ def stacking(buffers: Sequence[Lifetime]) -> list[tuple[int, list[int]]]:
     ]
 
 
-def _typical(nbytes: Dim) -> int:
-    """Never 0, so that rivals never get the same offset."""
-    names = nbytes.symbols if isinstance(nbytes, Sym) else ()
+def typical(size: Dim) -> int:
+    """A guess at a size, for choices that only affect speed. Never 0, so that rivals never get one offset."""
+    names = size.symbols if isinstance(size, Sym) else ()
     # Batches and thread counts are small beside heights and widths.
-    return max(1, evaluate(nbytes, {n: 2 if n.endswith((".0", "threads")) else _TYPICAL_SIZE for n in names}))
+    return max(1, evaluate(size, {n: 2 if n.endswith((".0", "threads")) else _TYPICAL_SIZE for n in names}))
 
 
 def _rivals(buffers: Sequence[Lifetime]) -> list[list[int]]:

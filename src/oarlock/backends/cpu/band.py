@@ -7,7 +7,7 @@ results never exist in full.
 from __future__ import annotations
 
 from oarlock.backends.cpu.images import Image, Merging, Patch
-from oarlock.backends.cpu.stage import MapStage
+from oarlock.backends.cpu.stage import Lookahead, MapStage
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import Const, Expr, Operand
@@ -35,6 +35,9 @@ class Band:
             self.parts = [MapStage.of(site, part, feed.feeds.get(part)) for part in feed.nodes[0].inputs]
         else:
             self.parts = [MapStage.of(site, x, feed)]
+
+    def lookahead(self, window: Patch) -> Lookahead | None:
+        return next(filter(None, (part.lookahead(window) for part in self.parts)), None)
 
     def fill(self, buffer: Buffer, window: Patch) -> Image:
         """`window` is in the input's coordinates, and may reach outside it. So is the image that results."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from oarlock.backends.cpu.gemm import Panel, Panels, Rows, multiply
+from oarlock.backends.cpu.gemm import Rows, multiply
 from oarlock.backends.cpu.images import Image, Merging
+from oarlock.backends.cpu.panels import Panel, Panels
 from oarlock.backends.cpu.stage import PixelStage, Stage, Task, epilogue_of
 from oarlock.backends.site import Site
-from oarlock.compiler.expr import Expr, Operand
+from oarlock.compiler.expr import Expr, Operand, as_expr
 from oarlock.compiler.maths import minimum
 from oarlock.passes.fusion import Group
 
@@ -29,22 +30,21 @@ class BatchedStage(PixelStage):
             start = left.address(patch.image, y, patch.left)
             rows = Rows(start, patch.columns, left.strides[2], [(self.input.channels, 1)])
 
+            start = self.right.index(patch.image, y, 0)
+
             def run(column: Expr, vectors: int, last: Operand) -> None:
                 panel = Panel(
-                    self.right.address(patch.image, y, 0, column), self.step, vectors, last, is_padded=False
+                    self.right.buffer.address(start + column), self.step, vectors, last, is_padded=False
                 )
                 line = self.epilogue.line(sink, patch.image, y, patch.left, column)
-                multiply(site, rows, panel, line, self.epilogue.is_cheap)
+                multiply(site, rows, panel, line, in_registers=self.epilogue.is_cheap)
 
-            if isinstance(columns, int):
-                panels = Panels.choose(site.target, columns)
-                with site.range(panels.count, name="panel") as index:
-                    for vectors, last in panels.cases(site, index):
-                        run(index * panels.width, vectors, last)
-                return
-            width = Panels.choose(site.target, 4 * lanes).width
+            width = Panels.choose(site.target, columns if isinstance(columns, int) else 4 * lanes).width
             whole = columns // width * width
             with site.range(whole, step=width, name="column") as column:
                 run(column, width // lanes, lanes)
-            with site.range(whole, columns, step=lanes, name="column") as column:
-                run(column, 1, site.let("count", minimum(columns - column, lanes)))
+            if not isinstance(columns, int):
+                with site.range(whole, columns, step=lanes, name="column") as column:
+                    run(column, 1, site.let("count", minimum(columns - column, lanes)))
+            elif rest := columns % width:
+                run(as_expr(whole), -(-rest // lanes), (rest - 1) % lanes + 1)

@@ -8,9 +8,11 @@ import ml_dtypes
 import numpy as np
 
 from oarlock.backends.cpu.band import Band
-from oarlock.backends.cpu.gemm import Panel, Panels, Rows, multiply
+from oarlock.backends.cpu.gemm import Fetch, Rows, multiply
 from oarlock.backends.cpu.images import Image, Merging
+from oarlock.backends.cpu.panels import Panels
 from oarlock.backends.cpu.stage import (
+    Lookahead,
     CACHED_WEIGHT_BYTES,
     MapStage,
     PixelStage,
@@ -52,12 +54,14 @@ class _Filters:
             pairs = matrices.astype(dtype).reshape(self.groups, -1, 2, self.outputs).transpose(0, 1, 3, 2)
             matrices = np.ascontiguousarray(pairs).view(np.uint32)[..., 0]
         self.depth = matrices.shape[1]
-        self.panels = Panels.choose(self.site.target, self.outputs, self.depth)
+        run = 1 if planar else self.inputs // self.pair
+        self.panels = Panels.choose(self.site.target, self.outputs, self.depth, run)
         packed = np.stack([self.panels.pack(matrix) for matrix in matrices]).view(np.float32)
         self.weights, self.group_size = self.site.constant("weights", packed), packed.shape[1]
         stage.weight_bytes, stage.panel_count = packed.nbytes, self.groups * self.panels.count
+        self.is_streamed = packed.nbytes > CACHED_WEIGHT_BYTES
 
-    def apply(self, task: Task, sink: Image, source: Image, loops: Loops) -> None:
+    def apply(self, task: Task, sink: Image, source: Image, loops: Loops, ahead: Lookahead | None) -> None:
         """`source` holds each output pixel's first input at that pixel's own coordinates."""
         site, stage, patch, panels = self.site, self.stage, task.patch, self.panels
         wraps = source.merging < Merging.LINES and stage.weight_bytes >= _LEAST_WRAPPED_BYTES
@@ -66,20 +70,30 @@ class _Filters:
         wrap = (patch.columns, self._in_floats(source.strides[1])) if wraps and merging else None
         *outer, (extent, stride) = loops
         loops = [(n, self._in_floats(step)) for n, step in outer] + [(extent // self.pair, stride)]
-        with site.range(*task.panels or (0, stage.panel_count), name="piece") as piece:
-            group, panel = (
+        size = self.depth * panels.width
+        with (
+            site.range(*task.panels or (0, stage.panel_count), name="piece") as piece,
+            site.range(runs, name="run") as run,
+        ):
+            group, index = (
                 (piece // panels.count, piece % panels.count) if self.groups > 1 else (as_expr(0), piece)
             )
-            weights = self.weights.address(group * self.group_size + panel * (self.depth * panels.width))
-            channel = group * self.outputs + panel * panels.width
-            kind = Panel(weights, 0, 0, 0, True, stage.weight_bytes > CACHED_WEIGHT_BYTES, self.pair == 2)
-            with site.range(patch.top, patch.top + runs, name="y") as y:
-                first = source.address(patch.image, y, patch.left, group * self.inputs)
-                rows = Rows(first, length, self._in_floats(source.strides[2]), loops, wrap)
-                line = stage.epilogue.line(sink, patch.image, y, patch.left, channel)
-                for vectors, last in panels.cases(site, panel):
-                    columns = replace(kind, step=vectors * site.lanes, vectors=vectors, last=last)
-                    multiply(site, rows, columns, line, stage.epilogue.is_cheap)
+            weights, y = group * self.group_size + index * size, patch.top + run
+            if self.is_streamed:
+                fetch: Fetch | None = Fetch(
+                    self.weights.address(weights + size + size // runs * run), size // runs
+                )
+            else:
+                fetch = ahead and ahead.share(piece * runs + run, stage.panel_count * runs)
+            first = source.address(patch.image, y, patch.left, group * self.inputs)
+            rows = Rows(first, length, self._in_floats(source.strides[2]), loops, wrap)
+            line = stage.epilogue.line(
+                sink, patch.image, y, patch.left, group * self.outputs + index * panels.width
+            )
+            for panel in panels.cases(site, index, self.weights.address(weights)):
+                multiply(
+                    site, rows, replace(panel, is_paired=self.pair == 2), line, fetch, stage.epilogue.is_cheap
+                )
 
     def _in_floats(self, stride: Operand) -> Expr:
         return as_expr(stride) // self.pair
@@ -95,7 +109,8 @@ class PointwiseStage(PixelStage):
         self.shares_patches = feed is None or isinstance(feed, MapStage)
 
     def emit(self, task: Task, sink: Image) -> None:
-        self.filters.apply(task, sink, self.input.covering(task), [(self.filters.inputs, 1)])
+        source, ahead = self.input.covering(task), self.input.lookahead(task.following)
+        self.filters.apply(task, sink, source, [(self.filters.inputs, 1)], ahead)
 
 
 class WindowStage(Stage):
@@ -127,7 +142,8 @@ class WindowStage(Stage):
             loops[1] = (width * layer.inputs, 1)
         else:
             loops.append((self.filters.inputs, 1))
-        self.filters.apply(task, sink, Image(band.buffer, strides, origin=origin), loops)
+        ahead = task.following and self.band.lookahead(window_of(site, layer, task.following))
+        self.filters.apply(task, sink, Image(band.buffer, strides, origin=origin), loops, ahead)
 
 
 def _widened_groups(layer: Linear, lanes: int) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.backends.cpu.epilogue import Line
 from oarlock.backends.cpu.images import Image, Patch
-from oarlock.backends.cpu.stage import Input, Stage, Task, epilogue_of, reach, window_of
+from oarlock.backends.cpu.stage import Input, Lookahead, Stage, Task, epilogue_of, reach, window_of
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand
 from oarlock.compiler.maths import ceil_div, clamp, maximum, minimum
@@ -54,6 +54,9 @@ class DepthwiseStage(Stage):
             y, x = (outer, inner)[::order]
             self._emit_run(source, sink, patch, needed.patch, y, x)
 
+    def lookahead(self, patch: Patch) -> Lookahead | None:
+        return self.input.lookahead(window_of(self.site, self.layer, patch))
+
     def _needed(self, task: Task) -> Task:
         """The part of the patch's window that lies inside the input."""
         site, layer, (_, height, width, _) = self.site, self.layer, self.layer.x.shape
@@ -78,15 +81,14 @@ class DepthwiseStage(Stage):
         inside = site.let("first", -left), site.let("stop", needed.left + needed.columns - left)
         valid = site.let("valid", patch.left + patch.columns - x)
         corner = site.alias("corner", source.address(patch.image, top, left))
-        strides = (0, site.variable("pitch", source.strides[1]), source.strides[2], 1)
         line = self.epilogue.line(sink, patch.image, y, x)
-        with site.outlined("depthwise"), site.range(self.channels, step=site.lanes, name="c") as c:
+        with site.range(self.channels, step=site.lanes, name="c") as c:
             count = (
                 site.let("count", minimum(self.channels - c, site.lanes))
                 if self.channels % site.lanes
                 else None
             )
-            self._run(Image(corner, strides), line, c, count, taps, inside, valid)
+            self._run(Image(corner, source.strides), line, c, count, taps, inside, valid)
 
     def _run(
         self,
@@ -125,4 +127,4 @@ class DepthwiseStage(Stage):
         """Eight sums or more hide the latency of a multiply-add. A known width is cut evenly."""
         longest = 12 if self.site.target.registers >= 32 and self.width <= 7 else 8
         width = self.shape[2]
-        return -(-width // -(-width // longest)) if isinstance(width, int) else 8
+        return -(-width // -(-width // longest)) if isinstance(width, int) else longest

@@ -5,31 +5,40 @@ A step loads a few vectors of weights, broadcasts one input for each row of the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
+from oarlock.backends.cpu.images import CACHE_LINE
+from oarlock.backends.cpu.panels import Panel
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
-from oarlock.compiler.expr import Expr, Operand, Var, as_expr, broadcast, select
-from oarlock.compiler.maths import add_pair_products, ceil_div, maximum, minimum
-from oarlock.compiler.target import Target
+from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, as_expr, broadcast, select
+from oarlock.compiler.maths import (
+    across_lanes,
+    add_pair_products,
+    ceil_div,
+    maximum,
+    minimum,
+    pack,
+    repeated_pair,
+    shuffle,
+)
 from oarlock.core.symbolic import Dim, product
-from oarlock.graph.types import Array
 
 ROW_MULTIPLE = 24  # of every tile's height
 _TALLEST = 12  # more rows than this run out of address registers
 _TALLEST_WRAPPED = 8
 _LONGEST_UNROLLED = 3
-_PANEL_BYTES = 600_000  # a panel is read once for each tile, so it has to stay in L2
-_CACHE_LINE = 16  # floats
 
 
 class Results(Protocol):
     """Takes the finished sums, as `epilogue.Line` does."""
+
+    def expect(self, first: Expr, rows: int, vectors: int) -> None: ...
 
     def start(self, column: Operand) -> Expr: ...
 
@@ -50,64 +59,29 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Panel:
-    """Some columns of the right factor: `vectors` of them, with `last` lanes in use in the last vector."""
+class Fetch:
+    """Floats that later work will want. The product asks L2 for them at an even pace while it multiplies."""
 
     address: Expr
-    step: Dim  # between its rows
-    vectors: int
-    last: Operand
-    is_padded: bool = True  # so that whole vectors may be read
-    is_streamed: bool = False  # from beyond L2, with the next panel right behind it
-    is_paired: bool = False  # each float of either factor is really two bfloat16, neighbours in the reduction
+    count: Operand
 
 
-@dataclass(frozen=True)
-class Panels:
-    """How `columns` are cut into panels of `width`. The last may be narrower."""
-
-    columns: int
-    width: int
-    lanes: int
-
-    @classmethod
-    def choose(cls, target: Target, columns: int, depth: int = 1) -> Panels:
-        vectors = -(-columns // target.lanes)
-        options = (4, 3, 2) if target.registers >= 32 else (2, 3) if target.registers >= 16 else (2,)
-        fitting = [n for n in options if n * target.lanes * depth * 4 <= _PANEL_BYTES] or [2]
-        even = [n for n in fitting[:2] if vectors % n == 0]
-        return cls(columns, min((even or fitting)[0], vectors) * target.lanes, target.lanes)
-
-    @property
-    def count(self) -> int:
-        return -(-self.columns // self.width)
-
-    def pack(self, matrices: Array) -> Array:
-        """[..., depth, columns] to rows of [panel][...][depth][width], with zeros to fill the last vector."""
-        padded = np.pad(matrices, [(0, 0)] * (matrices.ndim - 1) + [(0, -self.columns % self.lanes)])
-        pieces = [
-            padded[..., start : start + self.width].ravel() for start in range(0, self.columns, self.width)
-        ]
-        return np.concatenate(pieces)
-
-    def cases(self, site: Site, panel: Expr) -> Iterator[tuple[int, int]]:
-        """The vectors and last lanes of each kind of panel, while the site is under the condition for it."""
-        whole, rest = divmod(self.columns, self.width)
-        if whole:
-            with site.if_(panel < whole if rest else True):
-                yield self.width // self.lanes, self.lanes
-        if rest:
-            with site.if_(panel == whole if whole else True):
-                yield -(-rest // self.lanes), (rest - 1) % self.lanes + 1
-
-
-def multiply(site: Site, rows: Rows, panel: Panel, results: Results, in_registers: bool = True) -> None:
+def multiply(
+    site: Site,
+    rows: Rows,
+    panel: Panel,
+    results: Results,
+    fetch: Fetch | None = None,
+    in_registers: bool = True,
+) -> None:
     """Hand all rows times the panel to `results`. Unless `in_registers`, a tile waits for it in L1."""
-    product = _Product(site, rows, panel)
+    product = _Product(site, rows, panel, fetch)
     with site.outlined("gemm"):
         product.begin()
         for height in product.heights:
             with site.while_(product.row + height <= product.count):
+                if height == product.heights[0]:
+                    results.expect(product.row, height, panel.vectors)
                 sums = product.tile(height, [results.start(v * site.lanes) for v in range(panel.vectors)])
                 _finish(site, sums, product.row, panel, results, in_registers)
                 site.assign(product.row, product.row + height)
@@ -116,56 +90,80 @@ def multiply(site: Site, rows: Rows, panel: Panel, results: Results, in_register
 class _Product:
     """Whatever varies is named before the function starts, so that equal products print alike."""
 
-    def __init__(self, site: Site, rows: Rows, panel: Panel) -> None:
+    def __init__(self, site: Site, rows: Rows, panel: Panel, fetch: Fetch | None) -> None:
         self.site, self.panel = site, panel
         self.left = site.alias("left", rows.address, np.float32)
         self.right = site.alias("right", panel.address, np.float32)
         self.count, self.stride = site.variable("rows", rows.count), site.let("row_stride", rows.stride)
-        self.loops = [(extent, site.let("stride", step)) for extent, step in rows.loops]
-        self.wrap = rows.wrap and (
-            site.variable("length", rows.wrap[0]),
-            site.variable("pitch", rows.wrap[1]),
-        )
-        most = (site.target.registers - panel.vectors - 1) // panel.vectors
+        *outer, (extent, stride) = [(extent, site.let("stride", step)) for extent, step in rows.loops]
+        self.loops = [*outer, (extent // panel.fold, stride * panel.fold)]
+        self.wrap = [site.variable("line", part) for part in rows.wrap or ()]
+        self.vectors = panel.vectors if panel.fold == 1 else int(panel.step) // site.lanes  # type: ignore[arg-type]
+        most = (site.target.registers - self.vectors - 1) // self.vectors
         most = min(most, _TALLEST_WRAPPED if rows.wrap else _TALLEST)
         tallest = next(height for height in range(most, 0, -1) if ROW_MULTIPLE % height == 0)
-        self.heights = sorted(
-            {tallest, -(-tallest // 3), 1}, reverse=True
-        )  # lower ones take the rows left over
+        self.heights = sorted({tallest, -(-tallest // 3), 1}, reverse=True)  # lower ones take what is left
+        self.wanted = fetch and site.alias("wanted", fetch.address, np.float32)
+        if fetch is not None:
+            steps = maximum(self.count // tallest, 1) * product(extent for extent, _ in self.loops)
+            self.pace = site.variable("pace", minimum(ceil_div(fetch.count, steps), CACHE_LINE))
 
     def begin(self) -> None:
-        site = self.site
-        self.row, self.offset = site.variable("row", 0), site.variable("offset", 0)
-        if self.wrap:
-            self.x = site.variable("x", 0)
-        if self.panel.is_streamed:
-            # The tiles fetch the next panel between them, at an even pace.
-            tiles = maximum(self.count // self.heights[0], 1)
-            self.pace = site.let("pace", minimum(ceil_div(self.panel.step, tiles), _CACHE_LINE))
-            self.ahead = site.variable("ahead", product(extent for extent, _ in self.loops) * self.panel.step)
+        self.row, self.offset, self.x, self.fetched = (
+            self.site.variable(name, 0) for name in ("row", "offset", "x", "fetched")
+        )
 
-    def tile(self, height: int, starts: Sequence[Expr]) -> list[list[Var]]:
+    def tile(self, height: int, starts: Sequence[Expr]) -> list[list[Expr]]:
+        """The sums of the next `height` rows, by vector of results."""
         site, panel, lanes = self.site, self.panel, self.site.lanes
         rows = self._next_rows(height)
-        sums = [[site.variable("sum", start) for _ in rows] for start in starts]
+        firsts = starts if panel.fold == 1 else [Const(0, starts[0].type)] * self.vectors
+        sums = [[site.variable("sum", first) for _ in rows] for first in firsts]
 
         def step(at: Expr, k: Expr) -> None:
-            if panel.is_streamed:
-                site.prefetch(self.right.address(self.ahead), level=2)
-                site.assign(self.ahead, self.ahead + self.pace)
-            counts = [None] * panel.vectors if panel.is_padded else _counts(panel)
+            if self.wanted is not None:
+                site.prefetch(self.wanted.address(self.fetched), level=2)
+                site.assign(self.fetched, self.fetched + self.pace)
+            counts = [None] * self.vectors if panel.is_padded else _counts(panel)
             loads = (self.right.load(k * panel.step + i * lanes, lanes, n) for i, n in enumerate(counts))
             weights = [site.let("weight", load) for load in loads]
             for row, (buffer, first) in enumerate(rows):
-                factor = site.let("factor", broadcast(buffer.load(at + first), lanes))
+                factor = site.let("factor", self._factor(buffer, at + first))
                 for total, weight in zip((column[row] for column in sums), weights, strict=True):
-                    paired = panel.is_paired
-                    site.assign(
-                        total, add_pair_products(total, factor, weight) if paired else total + factor * weight
-                    )
+                    if panel.is_paired:
+                        site.assign(total, add_pair_products(total, factor, weight))
+                    else:
+                        site.assign(total, total + factor * weight)
 
         _reduce(site, self.loops, step)
-        return sums
+        if panel.fold == 1:
+            return [list(column) for column in sums]
+        by_row = [self._unfolded([column[row] for column in sums]) for row in range(height)]
+        return [
+            [site.let("sum", row[vector] + start) for row in by_row] for vector, start in enumerate(starts)
+        ]
+
+    def _factor(self, buffer: Buffer, index: Expr) -> Expr:
+        fold, lanes = self.panel.fold, self.site.lanes
+        if fold == 2:
+            return repeated_pair(buffer.address(index), lanes)
+        return broadcast(buffer.load(index, fold), lanes)
+
+    def _unfolded(self, sums: Sequence[Expr]) -> list[Expr]:
+        lanes = self.site.lanes
+        if self.panel.fold == lanes:
+            return [
+                pack(
+                    [
+                        *(across_lanes("add", total) for total in sums),
+                        *[Const(0, FLOAT32)] * (lanes - len(sums)),
+                    ]
+                )
+            ]
+        couples = [(sums[i], sums[min(i + 1, len(sums) - 1)]) for i in range(0, len(sums), 2)]
+        return [
+            shuffle(a, b, range(0, 2 * lanes, 2)) + shuffle(a, b, range(1, 2 * lanes, 2)) for a, b in couples
+        ]
 
     def _next_rows(self, height: int) -> list[tuple[Buffer, Expr]]:
         """Where each row of the next tile starts."""
@@ -200,7 +198,7 @@ def _reduce(site: Site, loops: Sequence[tuple[Dim, Operand]], step: Callable[[Ex
 
 
 def _finish(
-    site: Site, sums: list[list[Var]], row: Expr, panel: Panel, results: Results, in_registers: bool
+    site: Site, sums: list[list[Expr]], row: Expr, panel: Panel, results: Results, in_registers: bool
 ) -> None:
     lanes, height, counts = site.lanes, len(sums[0]), _counts(panel)
     if in_registers or height == 1:

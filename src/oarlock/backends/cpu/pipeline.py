@@ -6,6 +6,7 @@ from oarlock.backends.cpu.gemm import ROW_MULTIPLE
 from oarlock.backends.cpu.images import Image, Merging, Patch
 from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, Stage, Task
 from oarlock.backends.site import THREADS, Site
+from oarlock.compiler.expr import Expr
 from oarlock.compiler.maths import minimum as smaller
 from oarlock.core.symbolic import Dim, ceil_div, maximum, minimum, round_up
 
@@ -43,23 +44,21 @@ def run_in_patches(site: Site, stage: Stage, sink: Image, flops: Dim) -> None:
             stage.panel_count,
         )
 
-    with site.parallel(patches * shares) as task:
-        number = site.let("patch", task // shares)
+    def patch_at(number: Expr) -> Patch:
         top = site.let("top", number // chunks % bands * rows)
         left = site.let("left", number % chunks * columns)
-        patch = Patch(
-            site.let("image", number // (chunks * bands)) if images != 1 else 0,
-            top,
+        image = site.let("image", number // (chunks * bands)) if images != 1 else 0
+        sizes = (
             site.let("rows", smaller(height - top, rows)),
-            left,
             site.let("columns", smaller(width - left, columns)),
         )
-        share = task % shares
-        panels = (
-            site.let("first_panel", share * stage.panel_count // shares),
-            site.let("last_panel", (share + 1) * stage.panel_count // shares),
-        )
-        stage.emit(Task(patch, rows, columns, panels), sink)
+        return Patch(image, top, sizes[0], left, sizes[1])
+
+    # A thread's tasks are neighbours, so it keeps to its share of the weights.
+    with site.parallel(patches * shares) as task:
+        number, share = site.let("patch", task % patches), site.let("share", task // patches)
+        first, last = (site.let("panel", (share + end) * stage.panel_count // shares) for end in (0, 1))
+        stage.emit(Task(patch_at(number), rows, columns, (first, last), patch_at(number + 1)), sink)
 
 
 def _patch_size(stage: Stage, height: Dim, width: Dim, wanted: Dim, is_streamed: bool) -> tuple[Dim, Dim]:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from oarlock.backends.cpu.epilogue import Epilogue
+from oarlock.backends.cpu.gemm import Fetch
 from oarlock.backends.cpu.images import Image, Merging, Patch, as_image_shape
 from oarlock.backends.site import Site
-from oarlock.compiler.expr import Expr, Operand, select
+from oarlock.compiler.expr import Expr, Operand, as_expr, select
+from oarlock.compiler.maths import ceil_div, maximum, minimum
 from oarlock.core.allocator import ALIGNMENT
 from oarlock.core.symbolic import Dim, Shape, round_up
 from oarlock.graph.graph import Value
@@ -28,6 +30,23 @@ class Task:
     most_rows: Dim
     most_columns: Dim
     panels: tuple[Operand, Operand] | None = None
+    following: Patch | None = None  # what the thread will probably do next
+
+
+class Lookahead:
+    """The pixels of an image that a thread will read next, for the products before then to fetch between them."""
+
+    def __init__(self, site: Site, image: Image, patch: Patch) -> None:
+        self.start = site.alias("upcoming", image.address(patch.image, patch.top, patch.left))
+        self.pitch, run = as_expr(image.strides[1]), patch.columns * image.strides[2]
+        is_one_run = site.let("is_one_run", run >= self.pitch)
+        self.rows = site.let("upcoming_rows", select(is_one_run, 1, maximum(patch.rows, 1)))
+        self.run = site.let("upcoming_run", select(is_one_run, (patch.rows - 1) * self.pitch + run, run))
+
+    def share(self, index: Expr, count: Operand) -> Fetch:
+        per_row = maximum(as_expr(count) // self.rows, 1)
+        row, length = minimum(index // per_row, self.rows - 1), ceil_div(self.run, per_row)
+        return Fetch(self.start.address(row * self.pitch + index % per_row * length), length)
 
 
 class Stage:
@@ -47,6 +66,10 @@ class Stage:
 
     def emit(self, task: Task, sink: Image) -> None:
         raise NotImplementedError
+
+    def lookahead(self, patch: Patch) -> Lookahead | None:
+        """What this stage will read for `patch`, if it has no product of its own during which to fetch that."""
+        return None
 
 
 class PixelStage(Stage):
@@ -71,6 +94,15 @@ class Input:
         self.pixel_bytes = self.channels * self.dtype.itemsize + (feed.pixel_bytes if feed else 0)
         self._whole = None if feed else Image.of(site.read(x, contiguous=True), (*pixels, self.channels))
         self.merging = (feed or self._whole).merging  # type: ignore[union-attr]
+
+    def lookahead(self, patch: Patch | None) -> Lookahead | None:
+        if patch is None:
+            return None
+        return (
+            Lookahead(self.site, self._whole, patch)
+            if self._whole
+            else self.feed and self.feed.lookahead(patch)
+        )
 
     def covering(self, task: Task) -> Image:
         if self.feed is None:
@@ -127,6 +159,12 @@ class MapStage(Stage):
         patch = task.patch
         with self.site.range(patch.top, patch.top + patch.rows, name="y") as y:
             self.emit_line(sink, patch.image, y, patch.left, patch.columns)
+
+    def lookahead(self, patch: Patch) -> Lookahead | None:
+        for image in self.epilogue.operands.values():
+            if image.varies_along_line and image.varies_by_channel and image.repeats == (1, 1):
+                return Lookahead(self.site, image, patch)
+        return None
 
     def emit_line(self, sink: Image, n: Operand, y: Operand, left: Operand, columns: Expr) -> None:
         site, channels = self.site, self.shape[3]

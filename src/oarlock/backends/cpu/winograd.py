@@ -9,26 +9,28 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from oarlock.backends.cpu.band import Band
-from oarlock.backends.cpu.gemm import Panel, Panels, Rows, multiply
+from oarlock.backends.cpu.gemm import Fetch, Rows, multiply
 from oarlock.backends.cpu.images import Image, Patch
-from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, Stage, Task, epilogue_of
+from oarlock.backends.cpu.panels import Panels
+from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, Lookahead, Stage, Task, epilogue_of, window_of
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, as_expr
 from oarlock.compiler.maths import ceil_div, minimum
 from oarlock.core.symbolic import round_up
 from oarlock.graph.types import Array
+from oarlock.passes.arena import typical
 from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
 # With these points F(4, 3) has a quarter of the rounding error that 0, 1, -1, 2, -2 give it.
 _POINTS = {2: (0, 1, -1), 4: (0, math.sqrt(0.5), -math.sqrt(0.5), math.sqrt(2), -math.sqrt(2))}
 _LEAST_CHANNELS = 16
-_TYPICAL_SIDE = 24
 
 
 def tile_size(layer: Linear, direct_speed: float = 1) -> int | None:
@@ -43,7 +45,7 @@ def tile_size(layer: Linear, direct_speed: float = 1) -> int | None:
         return None
     if min(layer.inputs, layer.outputs) < _LEAST_CHANNELS:
         return None
-    height, width = (size if isinstance(size, int) else _TYPICAL_SIDE for size in layer.x.shape[1:3])
+    height, width = map(typical, layer.x.shape[1:3])
     costs: dict[int | None, float] = {None: 9 * height * width / direct_speed}
     for side in _POINTS:
         tiles = -(-height // side) * -(-width // side)
@@ -74,14 +76,16 @@ class WinogradStage(Stage):
         feed = group.feeds.get(layer.x)
         self.band = Band(site, layer.x, feed)
         self.source = None if feed else self.band.parts[0].epilogue.operands[layer.x]
-        self.panels = Panels.choose(site.target, layer.outputs, layer.inputs)
+        self.panels = Panels.choose(site.target, layer.outputs, layer.inputs, layer.inputs)
         g = _matrices(side)[1]
         transformed = np.kron(g, g) @ layer.filters.transpose(2, 3, 1, 0).reshape(9, -1)
         packed = self.panels.pack(transformed.astype(np.float32).reshape(-1, layer.inputs, layer.outputs))
         self.weights = site.constant("weights", packed)
         self.weight_bytes, self.panel_count = packed.nbytes, self.panels.count
         self.is_streamed = packed.nbytes > 1.6 * CACHED_WEIGHT_BYTES
-        self.tiles = 32 if self.is_streamed else 12 if layer.inputs > 32 else 24
+        self.tiles = (
+            32 if self.is_streamed else 24 if layer.inputs <= 32 else 12 if self.panels.fold == 1 else 16
+        )
         self.grain, self.least_rows, self.most_pixels = side, side, self.tiles * side * side
         self.pixel = round_up(layer.inputs, site.lanes)
         # The odd cache line keeps the positions of one tile out of each other's cache sets.
@@ -97,33 +101,35 @@ class WinogradStage(Stage):
         band = site.scratch("band", positions * self.layer.inputs)
         with site.range(down, name="ty") as ty, site.range(across, name="tx") as tx:
             self._transform_input(patch, ty, tx, band, inputs.address((ty * across + tx) * self.pixel))
+        ahead = task.following and self.band.lookahead(window_of(site, self.layer, task.following))
         with site.range(*task.panels or (0, self.panel_count), name="panel") as panel:
-            weights = panel * (positions * self.layer.inputs * self.panels.width)
-            for vectors, last in self.panels.cases(site, panel):
-                width = vectors * site.lanes
-                with site.range(positions, name="position") as at:
-                    rows = Rows(
-                        inputs.address(at * self.input_plane),
-                        across * down,
-                        self.pixel,
-                        [(self.layer.inputs, 1)],
-                    )
-                    address = self.weights.address(weights + at * (self.layer.inputs * width))
-                    results = _Products(
-                        site,
-                        site.alias("results", products.address(at * self.product_plane)),
-                        self.panels.width,
-                    )
-                    multiply(
-                        site,
-                        rows,
-                        Panel(address, width, vectors, site.lanes, is_streamed=self.is_streamed),
-                        results,
-                    )
+            self._multiply(panel, inputs, products, across * down, ahead)
             channel = site.let("channel", panel * self.panels.width)
             with site.range(down, name="ty") as ty, site.range(across, name="tx") as tx:
                 tile = site.alias("tile", products.address((ty * across + tx) * self.panels.width))
                 self._transform_output(patch, ty, tx, tile, channel, sink)
+
+    def _multiply(
+        self, index: Expr, inputs: Buffer, products: Buffer, tiles: Expr, ahead: Lookahead | None
+    ) -> None:
+        site, positions, depth = self.site, self.span**2, self.layer.inputs
+        start = index * (positions * depth * self.panels.width)
+        for panel in self.panels.cases(site, index, self.weights.address(start)):
+            size = depth // panel.fold * panel.step
+            with site.range(positions, name="position") as at:
+                if self.is_streamed:
+                    fetch: Fetch | None = Fetch(self.weights.address(start + (at + 1) * size), size)
+                else:
+                    fetch = ahead and ahead.share(index * positions + at, self.panel_count * positions)
+                rows = Rows(inputs.address(at * self.input_plane), tiles, self.pixel, [(depth, 1)])
+                results = _Products(site, products.address(at * self.product_plane), self.panels.width)
+                multiply(
+                    site,
+                    rows,
+                    replace(panel, address=self.weights.address(start + at * size)),
+                    results,
+                    fetch,
+                )
 
     def _transform_input(self, patch: Patch, ty: Expr, tx: Expr, band: Buffer, target: Expr) -> None:
         site, span, (_, height, width, _) = self.site, self.span, self.layer.x.shape
@@ -188,8 +194,11 @@ class WinogradStage(Stage):
 class _Products:
     """Keeps a product's sums as they are."""
 
-    def __init__(self, site: Site, buffer: Buffer, stride: int) -> None:
-        self.site, self.buffer, self.stride = site, buffer, stride
+    def __init__(self, site: Site, address: Expr, stride: int) -> None:
+        self.site, self.buffer, self.stride = site, site.alias("results", address), stride
+
+    def expect(self, first: Expr, rows: int, vectors: int) -> None:
+        """They stay in the cache."""
 
     def start(self, column: Operand) -> Expr:
         return Const(0, FLOAT32.with_lanes(self.site.lanes))
