@@ -51,7 +51,7 @@ class CFile:
         return self._takes_context[function]
 
     def define(self, function: Function) -> None:
-        _FunctionPrinter(self, function).print()
+        FunctionPrinter(self, function).print()
 
     def prototype(self, function: Function, names: Names | None = None) -> str:
         names = names or Names()
@@ -79,7 +79,7 @@ class CFile:
         return f"{self.builtins()}\n{self.functions()}"
 
 
-class _FunctionPrinter:
+class FunctionPrinter:
     def __init__(self, file: CFile, function: Function) -> None:
         self.file, self.function = file, function
         self.names = Names([identifier(function.name)])

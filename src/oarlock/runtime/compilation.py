@@ -60,14 +60,14 @@ def compile_sources(sources: Mapping[str, str], target: Target) -> bytes:
     """The shared library, from the cache, or built with a progress bar if someone is watching."""
 
     def build() -> Contents:
-        with _progress(sum(name.endswith(".c") for name in sources)) as advance:
+        with progress(sum(name.endswith(".c") for name in sources)) as advance:
             return {"library": build_library(sources, target, advance)}
 
     return bytes(cached(sources, target, build)["library"])
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[], None]]:
+def progress(total: int) -> Iterator[Callable[[], None]]:
     if sys.stderr is None or not sys.stderr.isatty():
         yield lambda: None
         return
@@ -75,6 +75,6 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as progress:
-        task = progress.add_task("Compiling the model, once", total=total)
-        yield lambda: progress.advance(task)
+    with Progress(console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+        task = bar.add_task("Compiling the model, once", total=total)
+        yield lambda: bar.advance(task)

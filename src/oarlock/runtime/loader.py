@@ -33,13 +33,19 @@ class Loader:
 
     def engine(self, shapes: Shapes | None = None) -> Engine:
         """For the declared shapes, or for these, where -1 is any size. `options` then tells what could be had."""
-        if self.options.precision == "bfloat16" and (reason := self._against_bfloat16()):
+        is_for_gpu = self.options.place.kind == "cuda"
+        if is_for_gpu:
+            from oarlock.runtime.cuda.loading import available
+
+            self.options = available(self.options)
+        elif self.options.precision == "bfloat16" and (reason := self._against_bfloat16()):
             warnings.warn(f"Oarlock computes in float32 rather than bfloat16: {reason}.", stacklevel=4)
             self.options = replace(self.options, precision="float32")
         if self.options.engine != "reference":
             try:
                 self._fingerprint = self._fingerprint or self.source.fingerprint()
-                engine = self._packaged() if self.source.code and not shapes else self.compiled(shapes)
+                is_packaged = self.source.code and not shapes and not is_for_gpu
+                engine = self._packaged() if is_packaged else self.compiled(shapes)
             except NoCompilerError as error:
                 if self.options.engine == "compiled":
                     raise
@@ -83,6 +89,10 @@ class Loader:
     def compiled(self, shapes: Shapes | None) -> Engine:
         if self.source.from_bytes or USER_OPS:  # such weights stay off the disk, and users' rules may change
             return compile_graph(self.graph(shapes), self.options)
+        if self.options.place.kind == "cuda":
+            from oarlock.runtime.cuda.loading import cuda_engine
+
+            return cuda_engine(partial(self.graph, shapes), self.options, (self._fingerprint, shapes))
         target, precision = Target.host(), self.options.precision
 
         def build() -> cache.Contents:
@@ -93,8 +103,12 @@ class Loader:
         )
 
 
-def compile_graph(graph: Graph, options: Options) -> CompiledEngine:
+def compile_graph(graph: Graph, options: Options) -> Engine:
     """Only the code goes through the cache; it holds no weights. `graph` is used up."""
+    if options.place.kind == "cuda":
+        from oarlock.runtime.cuda.loading import cuda_engine
+
+        return cuda_engine(lambda: graph, options)
     return CompiledEngine(_contents(graph, Target.host(), options.precision), options.threads)
 
 

@@ -24,7 +24,8 @@ from oarlock.runtime.reference import GuardFailed
 from oarlock.runtime.specialisation import Specialist
 
 ENGINES = ("auto", "compiled", "reference")
-PRECISIONS = ("float32", "bfloat16")
+GPU_PRECISIONS = ("tf32", "float16")
+PRECISIONS = ("float32", "bfloat16", *GPU_PRECISIONS)
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,8 @@ def load(
         _choice("precision", precision, PRECISIONS),
         _choice("engine", engine, ENGINES),
     )
+    if precision in GPU_PRECISIONS and options.place.kind != "cuda":
+        raise OarlockError(f"The precision {precision} is for CUDA GPUs; on {options.place}, use float32 or bfloat16")
     get_device(options.place)
     try:
         return Model(Loader(locate(source, params), options))

@@ -1,0 +1,79 @@
+"""The CUDA back end: which kernel each group gets."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oarlock.backends.cuda.depthwise import WIDEST_FILTER, depthwise_draft
+from oarlock.backends.cuda.formula import formula_draft
+from oarlock.backends.cuda.library import Alternatives, Draft, Library
+from oarlock.backends.cuda.product import product_drafts
+from oarlock.backends.formulas import formulas, has_formula
+from oarlock.backends.site import Site
+from oarlock.compiler import tensor as te
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.cuda.kernel import QUAD, QUAD_BYTES
+from oarlock.compiler.cuda.lanes import factor_of
+from oarlock.compiler.loops import Function
+from oarlock.compiler.target import Target
+from oarlock.graph.graph import Node
+from oarlock.ops.matmul import Matmul
+from oarlock.passes.fusion import Group
+from oarlock.passes.linear import Linear
+
+
+class CudaBackend:
+    """`precision` is that of the factors of products. Tensors, sums and all other ops stay in float32."""
+
+    def __init__(self, precision: str) -> None:
+        self.target, self.precision = Target("generic"), precision
+        self.library = Library()
+        self.intern = self.library.intern
+
+    def supports(self, node: Node) -> bool:
+        return has_formula(node)
+
+    def can_feed(self, producer: Group, consumer: Group) -> bool:
+        return False
+
+    def kernel(self, site: Site, group: Group) -> Function:
+        drafts = _tuned(site, group) or [_formula(site, group)]
+        _mark_aligned(site)
+        return Alternatives.of(
+            group.anchor.op.name if group.anchor else "elementwise", list(site.locations), drafts
+        )
+
+    def copy(self, source: Buffer, target: Buffer) -> Function:
+        x = _placeholder(source)
+        result = te.compute(target.shape, lambda *index: x[index], "output").bind(target)
+        return Alternatives.of("copy", [source, target], [formula_draft([x], [result])])
+
+
+def _tuned(site: Site, group: Group) -> list[Draft]:
+    if group.anchor is None or not group.is_float32:
+        return []
+    is_matmul, layer = isinstance(group.anchor.op, Matmul), Linear.of(group.anchor.op, *group.anchor.inputs)
+    if is_matmul and group.outputs[0].shape[-1] == 1:  # a reduction along rows
+        return []
+    if layer is not None and layer.is_depthwise:
+        return [depthwise_draft(site, group, layer)] if layer.filters.shape[3] <= WIDEST_FILTER else []
+    return product_drafts(site, group, layer) if is_matmul or layer is not None else []
+
+
+def _formula(site: Site, group: Group) -> Draft:
+    inputs = {value: _placeholder(site.read(value)) for value in group.inputs()}
+    tensors = formulas(group.nodes, inputs)
+    results = [tensors[value].bind(site.write(value)) for value in group.outputs]
+    _mark_aligned(site)
+    return formula_draft(list(inputs.values()), results)
+
+
+def _placeholder(buffer: Buffer) -> te.Tensor:
+    return te.placeholder(buffer.shape, buffer.dtype, buffer.name).bind(buffer)
+
+
+def _mark_aligned(site: Site) -> None:
+    """Every storage starts aligned: inputs and results too, since they lie in the arena."""
+    for buffer, location in site.locations.items():
+        if buffer.dtype == np.float32 and factor_of(location.view.offset) % QUAD == 0:
+            buffer.alignment = QUAD_BYTES

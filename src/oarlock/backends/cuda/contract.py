@@ -1,0 +1,70 @@
+"""What a region does on a GPU, in terms of symbols. A warm load imports nothing else of this back end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from oarlock.core.symbolic import Dim, symbol
+
+MULTIPROCESSORS = symbol("gpu#multiprocessors")
+MAX_ELEMENTS = 2_000_000_000  # of a tensor: kernels count in 32 bits, with room to round up
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of the kernels that can do a launch's work. For given sizes, the one of least `cost` runs."""
+
+    name: str
+    grid: tuple[Dim, Dim, Dim]
+    block: tuple[Dim, Dim, Dim]
+    sizes: tuple[Dim, ...]  # its last arguments
+    cost: Dim
+    can_fault: bool  # its first argument says where to report an index that is out of range
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """`offset` bytes into a buffer of the arena or, if that is None, into the weights."""
+
+    buffer: int | None
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class Call:
+    variants: tuple[Variant, ...]
+    pointers: tuple[Pointer, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence:
+    """Launches with no decision between them: one CUDA graph."""
+
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """The host reads the condition. A loop runs `body` while it holds; a branch runs it once, or `otherwise`."""
+
+    condition: Pointer
+    condition_bytes: int
+    is_loop: bool
+    body: tuple[Action, ...]
+    otherwise: tuple[Action, ...]
+
+
+Action: TypeAlias = Sequence | Decision
+
+
+@dataclass(frozen=True)
+class Program:
+    """The first buffers hold the region's inputs, then its results, since a CUDA graph fixes every address."""
+
+    actions: tuple[Action, ...]
+    buffer_bytes: tuple[Dim, ...]
+    stacking: tuple[tuple[int, tuple[int, ...]], ...]  # each buffer from the bottom up, with those below it
+    shapes: tuple[tuple[Dim, ...], ...]  # of all that a kernel reads or writes
+    symbols: frozenset[str]  # whose values it needs
+    can_fault: bool

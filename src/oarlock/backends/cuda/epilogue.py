@@ -1,0 +1,89 @@
+"""A group's elementwise ops, applied to four channels that are still in registers on their way to memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oarlock.backends.cuda.indices import divide, dot, int32, offset, unravel
+from oarlock.backends.site import Site
+from oarlock.compiler import maths
+from oarlock.compiler.buffer import Buffer
+from oarlock.compiler.cuda.kernel import QUAD
+from oarlock.compiler.expr import Expr, as_expr, broadcast, select
+from oarlock.core.symbolic import Dim
+from oarlock.graph.graph import Value
+from oarlock.graph.view import View
+from oarlock.ops.base import Elementwise
+from oarlock.ops.resize import Upsample
+from oarlock.passes.fusion import Group
+
+
+@dataclass(frozen=True)
+class Position:
+    """`spans` cover all axes but the last: each is a start, a stop and a flat index along those axes.
+
+    Of the four channels from `channel` on, only `count` exist, if given.
+    """
+
+    spans: Sequence[tuple[int, int, Expr]]
+    channel: Expr
+    count: Expr | None
+
+
+class Epilogue:
+    def __init__(self, site: Site, group: Group) -> None:
+        assert group.anchor is not None
+        self.site, self.head, self.result = site, group.anchor.output, group.outputs[0]
+        self.nodes = [node for node in group.nodes if isinstance(node.op, Elementwise)]
+        own = {self.head, *(node.output for node in self.nodes)}
+        upsampled = {node.output: node for node in group.nodes if isinstance(node.op, Upsample)}
+        self.operands: dict[Value, tuple[Buffer, Upsample | None]] = {}
+        for value in dict.fromkeys(v for node in self.nodes for v in node.inputs if v not in own):
+            op, source = (
+                (upsampled[value].op, upsampled[value].inputs[0]) if value in upsampled else (None, value)
+            )
+            self.operands[value] = site.read(source, name="operand"), op if isinstance(op, Upsample) else None
+        self.sink = site.write(self.result, contiguous=True)
+
+    def value(self, position: Position, sums: Expr) -> Expr:
+        values = {self.head: self.site.let("sums", sums)}
+        for value, (buffer, upsample) in self.operands.items():
+            values[value] = self.site.let("operand", self._load(buffer, upsample, position))
+        for node in self.nodes:
+            assert isinstance(node.op, Elementwise)
+            result = as_expr(node.op.element(*(values[value] for value in node.inputs)))
+            values[node.output] = self.site.let(node.op.name, broadcast(result, QUAD))
+        return values[self.result]
+
+    def store(self, position: Position, value: Expr) -> None:
+        first = self._pixel(self._view(self.sink), position) + position.channel
+        self.site.store(self.sink, first, value, position.count)
+
+    def _view(self, buffer: Buffer) -> View:
+        return View(buffer.shape, buffer.strides).broadcast(self.result.shape)
+
+    def _pixel(self, view: View, position: Position) -> Expr:
+        return sum((offset(self.site, view, *span) for span in position.spans), int32(0))
+
+    def _load(self, buffer: Buffer, upsample: Upsample | None, position: Position) -> Expr:
+        view = self._view(buffer)
+        if upsample is None:
+            pixel = self._pixel(view, position)
+        else:
+            spans = position.spans
+            n, y, x = (at for a, z, flat in spans for at in unravel(self.site, flat, view.shape[a:z]))
+            rows, columns = upsample.factors
+            pixel = dot([n, divide(y, rows)[0], divide(x, columns)[0]], view.strides[:3])
+        step = view.strides[-1]
+        return load_quad(
+            buffer, self.site.let("first", pixel + position.channel * int32(step)), step, position.count
+        )
+
+
+def load_quad(buffer: Buffer, first: Expr, step: Dim, count: Expr | None) -> Expr:
+    """Four elements that lie `step` apart. Those from `count` on are not read, and are 0."""
+    if step == 1:
+        return buffer.load(first, QUAD, count)
+    lanes = [buffer.load(first + int32(step * lane)) for lane in range(QUAD)]
+    return maths.pack([v if count is None else select(count > lane, v, 0.0) for lane, v in enumerate(lanes)])

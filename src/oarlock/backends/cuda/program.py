@@ -1,0 +1,76 @@
+"""Turns a region's steps into the `Program` that the engine plans each shape from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from oarlock.backends.cuda.contract import MULTIPROCESSORS, Action, Call, Decision, Pointer, Program, Sequence
+from oarlock.backends.cuda.library import Alternatives
+from oarlock.backends.lifetimes import lifetimes
+from oarlock.backends.steps import Branch, Launch, Loop, Step, launches
+from oarlock.core.symbolic import symbols_of
+from oarlock.graph.graph import Block
+from oarlock.passes.arena import Lifetime, stacking
+from oarlock.passes.placement import Location
+
+_FOR_EVER = 1 << 62
+
+
+def program_of(block: Block, steps: list[Step]) -> Program:
+    buffers, numbers = lifetimes(steps)
+    arguments = [value.type for value in (*block.parameters, *block.results)]
+    buffers[:0] = [Lifetime(type.size * type.dtype.itemsize, 0, _FOR_EVER) for type in arguments]
+
+    def pointer(location: Location) -> Pointer:
+        storage = location.storage
+        offset = location.view.offset * storage.type.dtype.itemsize
+        if storage.kind == "weights":
+            return Pointer(None, storage.position + offset)
+        return Pointer(
+            storage.position if storage.kind == "argument" else len(arguments) + numbers[storage], offset
+        )
+
+    def call(launch: Launch) -> Call:
+        assert isinstance(launch.function, Alternatives)
+        return Call(launch.function.variants, tuple(map(pointer, launch.arguments)))
+
+    def decision(step: Loop | Branch) -> Decision:
+        otherwise = tuple(actions(step.otherwise)) if isinstance(step, Branch) else ()
+        size = step.condition.storage.type.dtype.itemsize
+        return Decision(
+            pointer(step.condition), size, isinstance(step, Loop), tuple(actions(step.body)), otherwise
+        )
+
+    def actions(steps: list[Step]) -> Iterator[Action]:
+        for is_launch, run in groupby(steps, lambda step: isinstance(step, Launch)):
+            if is_launch:
+                yield Sequence(tuple(map(call, launches(list(run)))))
+            else:
+                yield from (decision(step) for step in run if not isinstance(step, Launch))
+
+    shapes = [shape for where in _locations(steps) for shape in (where.view.shape, where.storage.type.shape)]
+    calls = [call(launch) for launch in launches(steps)]
+    variants = [variant for call in calls for variant in call.variants]
+    shapes = list(dict.fromkeys([*(type.shape for type in arguments), *shapes]))
+    sizes = [size for shape in shapes for size in shape] + [
+        pointer(where).offset for where in _locations(steps)
+    ]
+    sizes += [size for v in variants for size in (*v.grid, *v.block, *v.sizes, v.cost)]
+    return Program(
+        actions=tuple(actions(steps)),
+        buffer_bytes=tuple(buffer.nbytes for buffer in buffers),
+        stacking=tuple((number, tuple(below)) for number, below in stacking(buffers)),
+        shapes=tuple(shapes),
+        symbols=symbols_of(sizes) - MULTIPROCESSORS.symbols,
+        can_fault=any(variant.can_fault for variant in variants),
+    )
+
+
+def _locations(steps: list[Step]) -> Iterator[Location]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield from step.arguments
+        else:
+            yield step.condition
+            yield from _locations(step.body + (step.otherwise if isinstance(step, Branch) else []))

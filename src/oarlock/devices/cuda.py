@@ -1,0 +1,155 @@
+"""The memory of NVIDIA GPUs, and page-locked host memory. Not yet run on hardware."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from oarlock.core.device import Device, Direction, get_device
+from oarlock.core.errors import OarlockError
+from oarlock.core.place import Place
+from oarlock.devices.cuda_driver import driver
+
+# The legacy default stream, as both the driver and DLPack spell it. PyTorch and CuPy work on it unless told
+# otherwise, so memory that one library frees cannot be reused while another's kernel still reads it.
+STREAM = 1
+_KEPT_BY_THE_DRIVER = 1 << 30  # of freed memory; without a threshold, all goes back at each synchronisation
+_COPIES = {
+    Direction.TO_HOST: "cuMemcpyDtoHAsync",
+    Direction.TO_DEVICE: "cuMemcpyHtoDAsync",
+    Direction.ON_DEVICE: "cuMemcpyDtoDAsync",
+}
+
+
+class CudaDevice(Device):
+    """One GPU, in the primary context, which other libraries share."""
+
+    dlpack_code = 2
+    pool_bytes = 256 << 20
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self.driver = driver()
+        self.api, self.call = self.driver.api, self.driver.call
+        count = self.call("cuDeviceGetCount")
+        if place.device_id >= count:
+            raise OarlockError(
+                f"There is no {place}: {count} CUDA device(s) are visible, numbered from 0; "
+                "see `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+            )
+        self._handle = self.call("cuDeviceGet", place.device_id)
+        self.name: str = self.call("cuDeviceGetName", 256, self._handle).split(b"\0")[0].decode()
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self._context = self.call("cuDevicePrimaryCtxRetain", self._handle)
+        self._pool = self._new_pool()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the thread's GPU for a while. Whoever was using another one finds it unchanged."""
+        self.call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            self.call("cuCtxPopCurrent")
+
+    def dispose(self, function: str, *arguments: object) -> None:
+        """Give something back from a finaliser, which cannot raise. A broken context fails its next use anyway."""
+        with suppress(OarlockError), self.current():
+            self.call(function, *arguments)
+
+    def allocate(self, nbytes: int) -> int:
+        with self.current():
+            try:
+                return int(self.call("cuMemAllocFromPoolAsync", nbytes, self._pool, STREAM))
+            except MemoryError:  # the caller tries again, and other libraries may want the memory
+                self.call("cuStreamSynchronize", STREAM)
+                self.call("cuMemPoolTrimTo", self._pool, 0)
+                raise
+
+    def free(self, address: int) -> None:
+        self.dispose("cuMemFreeAsync", address, STREAM)
+
+    def copy(self, target: int, source: int, nbytes: int, direction: Direction) -> None:
+        with self.current():
+            self.call(_COPIES[direction], target, source, nbytes, STREAM)
+            if direction is not Direction.ON_DEVICE:
+                self.call("cuStreamSynchronize", STREAM)
+
+    def synchronize(self) -> None:
+        with self.current():
+            self.call("cuCtxSynchronize")
+
+    @property
+    def stream(self) -> int:
+        return STREAM
+
+    def hand_over(self, stream: Any) -> None:
+        """Some consumers pass 0 for the default stream, although DLPack forbids it."""
+        self.driver.check_process()
+        if stream is not None and (type(stream) is not int or not -1 <= stream < 1 << 64):
+            raise BufferError(f"`stream` must be None, -1 or the handle of a CUDA stream, not {stream!r}")
+        if stream in (None, -1, 0, STREAM):
+            return
+        with self.current():
+            event = self.call("cuEventCreate", int(self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            try:
+                self.call("cuEventRecord", event, STREAM)
+                self.call("cuStreamWaitEvent", stream, event, 0)
+            finally:
+                self.call("cuEventDestroy", event)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.call("cuDeviceGetAttribute", attribute, self._handle))
+
+    def _new_pool(self) -> Any:
+        """Of our own, so that the settings of the default pool stay as other libraries want them."""
+        api = self.api
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.place.device_id
+        with self.current():
+            pool = self.call("cuMemPoolCreate", properties)
+            threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            self.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_KEPT_BY_THE_DRIVER))
+        return pool
+
+
+class PinnedDevice(Device):
+    """Host memory that every GPU can copy to and from at full speed."""
+
+    dlpack_code = 3
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place)
+        self._gpu = cuda_device("cuda:0")
+
+    @property
+    def host_accessible(self) -> bool:  # type: ignore[override]
+        self._gpu.driver.check_process()  # a fork may not inherit these pages
+        return True
+
+    def allocate(self, nbytes: int) -> int:
+        with self._gpu.current():
+            return int(self._gpu.call("cuMemHostAlloc", nbytes, self._gpu.api.CU_MEMHOSTALLOC_PORTABLE))
+
+    def free(self, address: int) -> None:
+        self._gpu.dispose("cuMemFreeHost", address)
+
+    def copy(self, target: int, source: int, nbytes: int, direction: Direction) -> None:
+        get_device("cpu").copy(target, source, nbytes, direction)
+
+    def synchronize(self) -> None:
+        """A copy to or from pinned memory is done when its call returns."""
+
+    def hand_over(self, stream: Any) -> None:
+        """Any stream may read the memory at once."""
+        self._gpu.driver.check_process()
+
+
+def cuda_device(place: str) -> CudaDevice:
+    device = get_device(place)
+    assert isinstance(device, CudaDevice)
+    return device

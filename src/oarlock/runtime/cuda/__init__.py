@@ -1,0 +1,1 @@
+"""Compiles models for NVIDIA GPUs and runs them there. Not yet run on hardware."""

@@ -1,0 +1,77 @@
+"""Runs a compiled model: regions on the GPU, and between them on NumPy the ops that have no kernel."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from oarlock.backends.cuda.contract import Program
+from oarlock.core.place import Place
+from oarlock.core.tensor import Tensor, tensor
+from oarlock.devices.cuda import cuda_device
+from oarlock.graph.graph import Graph, Node
+from oarlock.graph.types import Array
+from oarlock.runtime.cuda.runner import Runner
+from oarlock.runtime.native import Native
+from oarlock.runtime.reference import Interpreter, Sizes, run_node
+
+
+@dataclass(frozen=True, eq=False)
+class CudaNative(Native):
+    program: Program
+
+
+@dataclass(frozen=True)
+class CudaPlan:
+    graph: Graph
+    homes: Mapping[str, str]  # the part that holds each kernel
+    faults: Mapping[int, str]
+
+
+class CudaEngine:
+    """`parts` are trusted: they come from this process or from the user's private cache."""
+
+    def __init__(self, parts: Mapping[str, Any], place: Place) -> None:
+        plan: CudaPlan = pickle.loads(parts["plan"])
+        self.graph, self._place = plan.graph, place
+        runner = Runner(cuda_device(place), parts, plan.homes, plan.faults)
+        self._interpreter = Interpreter(plan.graph.body, partial(_step, runner))
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Returns once the work is queued, unless the host has to see a result."""
+        given = [_Held(value) for value in inputs]
+        outputs, taken = [], set(given)
+        for result in self._interpreter.run(given):
+            is_fresh = isinstance(result, _Held) and result not in taken
+            outputs.append(result.tensor if is_fresh else tensor(_unwrapped(result), self._place))
+            taken.update([result] * is_fresh)
+        return outputs
+
+
+class _Held:
+    """A tensor where the interpreter expects an array. It comes to the host when first needed there."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.shape = tensor, tensor.shape
+
+    @cached_property
+    def array(self) -> Array:
+        array = self.tensor.numpy()
+        array.flags.writeable = False
+        return array
+
+    def item(self) -> Any:
+        return self.array.item()
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.tensor if isinstance(value, _Held) else value
+
+
+def _step(runner: Runner, node: Node, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+    if isinstance(node.op, CudaNative):
+        return list(map(_Held, runner.run(node.op, node.op.program, list(map(_unwrapped, inputs)), sizes)))
+    return run_node(node, [value.array if isinstance(value, _Held) else value for value in inputs], sizes)
