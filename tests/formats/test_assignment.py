@@ -103,5 +103,5 @@ def test_an_index_beyond_the_axis_is_an_error(engine, tmp_path):
     prefix = export([Case("", [CUBE, np.array(0), floats(3, 8)], at_an_index)], "pir", tmp_path).prefix
     model = ol.load(prefix, engine=engine)
     for index in (6, -7):
-        with pytest.raises(ol.OarlockError, match=f"an index.* {index}"):
+        with pytest.raises(ol.OarlockError, match=f"ndex (is )?{index}"):
             model(CUBE, np.array(index), floats(3, 8))

@@ -12,6 +12,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.symbolic import Sym
 from oarlock.formats.importer import import_graph
 from oarlock.formats.source import locate
+from oarlock.ops.arrays import Members
 from oarlock.ops.control import While as WhileOp
 from oarlock.runtime.reference import run_graph
 
@@ -195,3 +196,15 @@ def test_an_assertion_is_checked(engine):
     assert model(np.float32([-1, 1]), YES)[0].numpy().tolist() == [0, 1]
     with pytest.raises(OarlockError, match="an assertion in the model does not hold"):
         model(np.float32([-1, 1]), NO)
+
+
+def test_writing_to_an_array_leaves_the_earlier_ones_as_they_were():
+    first = Members.of([]).written(0, "a")
+    longer, other = first.written(1, "b"), first.written(2, "c")
+    changed = longer.written(0, "d")
+    assert [x.items() for x in (first, longer, other, changed)] == [
+        ["a"],
+        ["a", "b"],
+        ["a", None, "c"],
+        ["d", "b"],
+    ]

@@ -123,7 +123,7 @@ def test_squaring_a_size_again_and_again_is_left_to_run_time():
     assert ol.load(pir.finish(size), engine="reference")(np.zeros((1, 0), "float32"))[0].numpy() == 1
 
 
-def test_a_size_whose_formula_doubles_with_each_op_is_worked_out_for_each_input():
+def test_a_size_whose_formula_doubles_with_each_op_is_read_at_run_time():
     def step(pir, x):
         head = pir.op("slice", x, pir.integers(0), pir.integers(9), axes=[0])
         both = pir.op("concat", pir.op("0.combine", head, x), pir.integers(0))

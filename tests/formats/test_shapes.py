@@ -14,6 +14,10 @@ def constant(value, shape=(1,)):
     return op("fill_constant", shape=list(shape), value=float(value), dtype=2, result_dtype="int32")
 
 
+def rows_meet(x, a, b):
+    return (x[:a] * 2 + x[:b]) * x[:b]
+
+
 test_reshape = table(
     Case("rest", [dynamic(CUBE, 0)], lambda x: paddle.reshape(x, [-1, 12])),
     Case("copy and rest", [dynamic(CUBE)], lambda x: paddle.reshape(x, [0, -1, 2])),
@@ -82,6 +86,25 @@ test_reshape = table(
         legacy=lambda x, times: op("tile", X=x, RepeatTimes=times),
     ),
     Case("broadcast_tensors", [floats(2, 1), floats(3, 1, 4)], lambda *x: paddle.broadcast_tensors(list(x))),
+    *(
+        Case(f"{a} and {b} rows from data broadcast", [floats(5, 3), np.array(a), np.array(b)], pir=rows_meet)
+        for a, b in [(1, 5), (5, 5), (1, 1), (5, 1), (0, 1)]
+    ),
+    Case(
+        "a row from data expands",
+        [floats(5, 3), np.array(2)],
+        pir=lambda x, i: [x[i : i + 1].expand([4, 3]), x[i : i + 1] * x],
+    ),
+    Case(
+        "a count that was sliced by data",
+        [floats(1, 2), sizes(3, 4), sizes(1)],
+        legacy=lambda x, counts, i: op(
+            "expand_v2",
+            X=x,
+            expand_shapes_tensor=[paddle.slice(counts, [0], i, i + 1), constant(2)],
+            shape=[-1, 2],
+        ),
+    ),
     Case("meshgrid", [dynamic(floats(2)), floats(3), floats()], paddle.meshgrid),
 )
 

@@ -29,6 +29,12 @@ def strided(x):
     return [paddle.strided_slice(x, [1], [start], [end], [step]) for start, end, step in STEPPED]
 
 
+def peeled(x, start, end):
+    for _ in range(3):
+        x = paddle.slice(paddle.slice(x, [2], start, end), [2], start - 1, end + 9)
+    return x
+
+
 test_slicing = table(
     Case("slice", [CUBE], slices),
     Case("slice a dynamic axis", [dynamic(CUBE)], slices),
@@ -37,6 +43,8 @@ test_slicing = table(
     Case(
         "slice by data", [CUBE, index(1, -5), index(100, -1)], lambda x, a, b: paddle.slice(x, [1, 2], a, b)
     ),
+    Case("a window by data", [CUBE, np.array(4)], pir=lambda x, i: [x[:, i : i + 3], x[:, :, i - 1 : i + 1]]),
+    Case("slices of slices by data", [CUBE, index(1), index(-1)], pir=peeled),
     Case("index by data", [CUBE, np.array(-2)], pir=lambda x, i: x[:, i]),
     Case(
         "slice by a shape",

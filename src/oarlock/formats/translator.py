@@ -8,19 +8,22 @@ from collections.abc import Callable, Mapping
 
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.limits import MAX_OPS
-from oarlock.core.symbolic import Sym
+from oarlock.core.symbolic import Dim, Sym
 from oarlock.formats import table
-from oarlock.formats.arguments import Operands, Ragged, Site, static
+from oarlock.formats.arguments import Operands, Ragged, Site
 from oarlock.formats.program import Block, Kind, Op, Program, Slot, Vocabulary
 from oarlock.graph.graph import Value
+from oarlock.graph.guards import unknown_size
+from oarlock.graph.types import ArrayType
 from oarlock.ops.arrays import NewArray
 from oarlock.ops.builder import Builder
+from oarlock.ops.dims import ReadDims
 
 BlockOps = Mapping[tuple[Vocabulary, str], Callable[["Translator", Op], None]]
 
 # A loop's body is translated again when it changes a shape, which nesting multiplies.
 _MOST_TRANSLATED = 4 * MAX_OPS
-_HEAVIEST_SIZE = 256  # each op may double the formula of a size; those of the usual models weigh under 10
+_HEAVIEST_SIZE = 128  # each op may double the formula of a size; those of the usual models weigh under 10
 _UNASSIGNED = (
     1.77113e27,
     1.77113e279,
@@ -54,6 +57,7 @@ class Translator:
                 raise OarlockError("its loops are nested too deeply for their shapes to be settled")
             origin = op.origin
             outer, self.b.origin = self.b.origin, origin
+            self.b.inference.origin = origin
             try:
                 if handler := self.block_ops.get((self.program.vocabulary, op.type)):
                     handler(self, op)
@@ -64,7 +68,7 @@ class Translator:
                     raise
                 raise type(error)(f"{origin}: {error}") from error.__cause__
             finally:
-                self.b.origin = outer
+                self.b.origin = self.b.inference.origin = outer
 
     def _plain(self, op: Op) -> None:
         translation = table.find(self.program.vocabulary, op.type)
@@ -112,9 +116,20 @@ class Translator:
         is_old_scalar = declared is not None and (declared.kind, declared.shape) == (Kind.TENSOR, (1,))
         if value.rank == 0 and is_old_scalar and self.program.vocabulary == "legacy":
             result = Ragged(self.b.reshape(value, (1,)))
-        for size in value.shape:
-            if isinstance(size, Sym) and size.weight > _HEAVIEST_SIZE:
-                static(size, "a size that takes this long to work out")
+        if any(map(_is_heavy, value.shape)) and not isinstance(value.type, ArrayType):
+            result = Ragged(self.b.reshape(value, map(self._lightened, value.shape)), result.lod)
         if result.value.producer is not None and not result.value.name:
             result.value.name = name
         self.variables[name] = result
+
+    def _lightened(self, size: Dim) -> Dim:
+        """A symbol of its own for a size whose formula has grown too long to carry on with."""
+        if not _is_heavy(size):
+            return size
+        fresh = unknown_size("size")
+        self.b.add_many(ReadDims((str(fresh),)), self.b.dims([size]))
+        return fresh
+
+
+def _is_heavy(size: Dim) -> bool:
+    return isinstance(size, Sym) and size.weight > _HEAVIEST_SIZE

@@ -35,6 +35,7 @@ class Inference:
 
     guards: dict[Guard, None] = field(default_factory=dict)
     counter: Iterator[int] = field(default_factory=itertools.count)
+    origin: str = ""  # the op in the model's file that is being translated
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -76,5 +77,5 @@ def _may_hold(value: Dim, exact: bool, what: str) -> bool:
     if high < 0 or (exact and low > 0):
         return False
     if isinstance(value, Sym) and (exact or low < 0) and (inference := _inference.get()) is not None:
-        inference.guards[Guard(value, exact, what)] = None
+        inference.guards[Guard(value, exact, f"{inference.origin}: {what}" if inference.origin else what)] = None
     return True

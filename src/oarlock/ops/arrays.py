@@ -1,4 +1,4 @@
-"""Tensor arrays. At run time one is a list, and writing to it makes a new list."""
+"""Tensor arrays. At run time one is a `Members`, and writing to it makes a new one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,32 @@ from oarlock.ops.dims import is_integer
 
 VARIES = -1  # in an array's shape: a size on which its members may differ
 
-Members = list[Array | None]  # None where a write beyond the end left a gap
+
+@dataclass(frozen=True)
+class Members:
+    """The first `length` items of a list that longer arrays may share, so that appending copies nothing."""
+
+    shared: list[Array | None]  # None where a write beyond the end left a gap
+    length: int
+
+    @classmethod
+    def of(cls, items: list[Array | None]) -> Members:
+        return cls(items, len(items))
+
+    def items(self) -> list[Array | None]:
+        return self.shared[: self.length]
+
+    def written(self, index: int, x: Array) -> Members:
+        items = self.shared if index >= self.length == len(self.shared) else self.items()
+        items += [None] * (index + 1 - len(items))
+        items[index] = x
+        return Members.of(items)
+
+    def at(self, index: int) -> Array:
+        member = self.shared[index] if 0 <= index < self.length else None
+        if member is None:
+            raise ShapeError(f"the tensor array, of length {self.length}, holds nothing at index {index}")
+        return member
 
 
 @dataclass(frozen=True)
@@ -46,13 +71,6 @@ def _check_index(index: TensorType) -> None:
     require(is_integer(index.dtype) and index.size == 1, f"an array's index must be one integer, not {index}")
 
 
-def _member(members: Members, index: int) -> Array:
-    member = members[index] if 0 <= index < len(members) else None
-    if member is None:
-        raise ShapeError(f"the tensor array, of length {len(members)}, holds nothing at index {index}")
-    return member
-
-
 @op("new_array")
 class NewArray(Op):
     dtype: DType
@@ -61,7 +79,7 @@ class NewArray(Op):
         return BlankArrayType((), self.dtype)
 
     def reference(self) -> Members:
-        return []
+        return Members.of([])
 
 
 @op("array_write")
@@ -74,7 +92,7 @@ class ArrayWrite(Op):
         at = index.item()
         if not 0 <= at < limits.MAX_ARRAY_LENGTH:
             raise ShapeError(f"an array's index is {at}, but must be from 0 to {limits.MAX_ARRAY_LENGTH - 1}")
-        return [*members[:at], *[None] * (at - len(members)), x.copy(), *members[at + 1 :]]
+        return members.written(at, x.copy())
 
 
 @op("array_read")
@@ -89,7 +107,7 @@ class ArrayRead(Op):
 
     def reference(self, members: Members, index: Array) -> Array:
         at = index.item()
-        return _member(members, at + len(members) if at < 0 and self.from_end else at)
+        return members.at(at + members.length if at < 0 and self.from_end else at)
 
 
 @op("array_remove")
@@ -100,9 +118,11 @@ class ArrayRemove(Op):
         return array
 
     def reference(self, members: Members) -> Members:
-        at = self.index + len(members) if self.index < 0 else self.index
-        _member(members, at)
-        return members[:at] + members[at + 1 :]
+        at = self.index + members.length if self.index < 0 else self.index
+        members.at(at)
+        items = members.items()
+        del items[at]
+        return Members.of(items)
 
 
 @op("array_slice")
@@ -113,7 +133,7 @@ class ArraySlice(Op):
         return array
 
     def reference(self, members: Members, start: Array, end: Array) -> Members:
-        return members[start.item() : end.item()]
+        return Members.of(members.items()[start.item() : end.item()])
 
 
 @op("array_length")
@@ -122,7 +142,7 @@ class ArrayLength(Op):
         return TensorType((), np.dtype(np.int64))
 
     def reference(self, members: Members) -> Array:
-        return np.array(len(members), np.int64)
+        return np.array(members.length, np.int64)
 
 
 @op("array_join")
@@ -136,12 +156,12 @@ class ArrayJoin(Op):
         shape, count = _member_shape(array), unknown_size("members")
         require(self.stack or array.rank > 0, "0-d tensors cannot be concatenated")
         axis = normalise_axis(self.axis, array.rank + self.stack)
-        joined = count if self.stack else unknown_size("joined")
-        shape = (*shape[:axis], joined, *shape[axis + (not self.stack) :])
+        size = count if self.stack else unknown_size("joined")
+        shape = (*shape[:axis], size, *shape[axis + (not self.stack) :])
         return TensorType(shape, array.dtype), TensorType((count,), np.dtype(np.int32))
 
     def reference(self, members: Members) -> tuple[Array, Array]:
-        parts = [_member(members, index) for index in range(max(len(members), 1))]
+        parts = [members.at(index) for index in range(max(members.length, 1))]
         try:
             result = (np.stack if self.stack else np.concatenate)(parts, self.axis)
         except ValueError:

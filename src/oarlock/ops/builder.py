@@ -9,21 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from oarlock.core import limits
 from oarlock.core.errors import ShapeError
-from oarlock.core.symbolic import Dim, Shape, Sym, bounds, symbols_of
+from oarlock.core.symbolic import Dim, Shape, Sym, bounds, maximum, minimum, symbols_of
 from oarlock.graph.graph import Block, Node, Value
 from oarlock.graph.guards import Inference
 from oarlock.graph.op import Op
 from oarlock.graph.types import Array, ArrayType, TensorType
 from oarlock.ops import ratios
-from oarlock.ops.base import Reindex
-from oarlock.ops.dims import Dims, ReadDims, is_integer
-from oarlock.ops.movement import Expand, Reshape, Transpose
+from oarlock.ops.base import Elementwise, Reindex
+from oarlock.ops.dims import Dims, ReadDims, depends_on_data, is_integer
+from oarlock.ops.movement import Expand, Reshape, Stretch, Transpose
 
 MAX_SETTING_SIZE = 64  # elements of a tensor that may hold sizes, axes or the like
 _MOST_FOLDED_WEIGHT = 64
@@ -65,6 +66,8 @@ class Builder:
         return output
 
     def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        if isinstance(op, Elementwise) and len(inputs) > 1:
+            inputs = self.stretched(inputs)
         with self.inference.active():
             types = as_tuple(op.infer(*(value.type for value in inputs)))
         for type in types:
@@ -131,7 +134,26 @@ class Builder:
 
     def expand(self, x: Value, shape: Iterable[Dim]) -> Value:
         shape = tuple(shape)
+        for axis in range(-min(x.rank, len(shape)), 0):
+            x = self._stretch(x, axis, shape[axis])
         return x if shape == x.shape else self.add(Expand(shape), x)
+
+    def stretched(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        """The values, broadcast along the axes whose sizes depend on data: no guess at those could be put right."""
+        for axis in range(-max(x.rank for x in values), 0):
+            sizes = list(
+                dict.fromkeys(x.shape[axis] for x in values if x.rank >= -axis and x.shape[axis] != 1)
+            )
+            if len(sizes) > 1 and any(map(depends_on_data, sizes)):
+                size = next((size for size in sizes if not depends_on_data(size)), None)
+                if size is None:
+                    size = reduce(maximum, sizes) * reduce(minimum, sizes, 1)  # 0 wins over 1
+                values = [self._stretch(x, axis, size) if x.rank >= -axis else x for x in values]
+        return tuple(values)
+
+    def _stretch(self, x: Value, axis: int, size: Dim) -> Value:
+        is_open = x.shape[axis] != size and depends_on_data(x.shape[axis])
+        return self.add(Stretch(axis + x.rank, size), x) if is_open else x
 
     def channels_last(self, x: Value) -> Value:
         return self.transpose(x, (0, *range(2, x.rank), 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from oarlock.compiler import tensor as te
 from oarlock.compiler.expr import Expr, as_expr, select
-from oarlock.core.symbolic import Dim, Shape, evaluate, format_shape, product, total
+from oarlock.core.symbolic import Dim, Shape, evaluate, format_shape, maximum, minimum, product, total
 from oarlock.graph.guards import require, require_at_least, require_equal
 from oarlock.graph.op import Op, op
 from oarlock.graph.types import Array, TensorType
@@ -71,6 +71,30 @@ class Expand(Reindex):
 
     def view(self, x: View) -> View:
         return x.broadcast(self.shape)
+
+
+@op("stretch")
+class Stretch(Reindex):
+    """Broadcasts an axis of which only the data tell whether it is 1 or already `size`."""
+
+    axis: int
+    size: Dim
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for {x}")
+        require_at_least(self.size, 0, "a size in the new shape")
+        old = x.shape[self.axis]
+        require_equal(
+            old * (old - self.size), old - self.size, f"unless one is 1, the sizes along axis {self.axis}"
+        )
+        return x.with_shape(replaced(x.shape, self.axis, self.size))
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, bound(replaced(x.shape, self.axis, self.size)))
+
+    def view(self, x: View) -> View:
+        stride = x.strides[self.axis] * minimum(maximum(x.shape[self.axis] - 1, 0), 1)
+        return View(replaced(x.shape, self.axis, self.size), replaced(x.strides, self.axis, stride), x.offset)
 
 
 @op("slice")

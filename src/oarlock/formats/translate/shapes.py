@@ -152,8 +152,9 @@ def _padded(sizes: Sequence[Dim], rank: int) -> tuple[Dim, ...]:
 
 @translates("broadcast_tensors(x)", "broadcast_tensors(X)")
 def broadcast_tensors(b: Builder, x: list[Value]) -> list[Value]:
-    shape = broadcast_shapes(value.shape for value in x)
-    return [b.expand(value, shape) for value in x]
+    values = b.stretched(x)
+    shape = broadcast_shapes(value.shape for value in values)
+    return [b.expand(value, shape) for value in values]
 
 
 @translates("meshgrid(x)", "meshgrid(X)")

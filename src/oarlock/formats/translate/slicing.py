@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oarlock.core.limits import MAX_RANK
 from oarlock.core.symbolic import Dim, bounds, ceil_div, maximum, minimum, total
-from oarlock.formats.arguments import Ragged, Site, TensorArray, read_sizes, static
+from oarlock.formats.arguments import Ragged, Site, TensorArray, list_length, read_sizes, static
 from oarlock.formats.table import translates
 from oarlock.formats.translate.shapes import is_negative
 from oarlock.graph.graph import Value
@@ -29,6 +28,15 @@ _SURELY_OUTSIDE = 10_000_000
 _INT32_MAX = 2**31 - 1
 
 
+def _assumed(*margins: Dim) -> bool:
+    """Guard that none of these is negative, unless one surely is."""
+    if any(bounds(margin)[1] < 0 for margin in margins):
+        return False
+    for margin in margins:
+        require_at_least(margin, 0, "the room that a slice leaves in its axis")
+    return True
+
+
 def _from_front(index: Dim, size: Dim) -> Dim:
     low, high = bounds(index)
     if low < 0 <= high and not depends_on_data(index):
@@ -43,15 +51,12 @@ def _from_front(index: Dim, size: Dim) -> Dim:
 def _clamped(index: Dim, size: Dim, low: int, high: Dim, trims_front: bool) -> Dim:
     """`trims_front` tells the index that skips the axis's front from the one that skips its back."""
     if isinstance(index, int) and not isinstance(size, int):
-        if abs(index) >= _SURELY_OUTSIDE:
-            if abs(index) < _INT32_MAX:
-                require_at_least(abs(index) - 1, size, "an index that stands for the end of an axis")
+        if abs(index) >= _INT32_MAX or (abs(index) >= _SURELY_OUTSIDE and _assumed(abs(index) - 1 - size)):
             return high if index > 0 else low
         if (abs(index) <= _SURELY_INSIDE or (index > 0) == trims_front) and not depends_on_data(size):
             position = _from_front(index, size)
-            require_at_least(position, low, "an index")
-            require_at_least(high, position, "the end of a sliced axis")
-            return position
+            if _assumed(position - low, high - position):
+                return position
     return minimum(maximum(_from_front(index, size), low), high)
 
 
@@ -65,8 +70,12 @@ def span(size: Dim, start: Dim, end: Dim, step: int = 1) -> tuple[Dim, Dim]:
         distance = minimum(
             size, -start
         )  # the same, but names the size once, so that repeating it stays small
-    elif isinstance(distance - size, int) and not isinstance(size, int) and not depends_on_data(size):
-        require_at_least(distance, 0, "the length of a slice")
+    elif (
+        isinstance(distance - size, int)
+        and not isinstance(size, int)
+        and not depends_on_data(size)
+        and _assumed(distance)
+    ):
         return first, ceil_div(distance, abs(step))
     return first, ceil_div(maximum(distance, 0), abs(step))
 
@@ -101,8 +110,7 @@ def _entries(b: Builder, given: Sequence[Value | Dim]) -> list[Value | Dim]:
         elif item.producer is not None and isinstance(item.producer.op, Concat) and item.rank == 1:
             entries += _entries(b, item.producer.inputs)
         else:
-            count = static(item.type.size, "the number of bounds")
-            require(count <= MAX_RANK, f"{item.type} holds more bounds than a tensor has axes")
+            count = list_length(item)
             entries += [narrow(b, b.reshape(item, (count,)), 0, index, 1) for index in range(count)]
     return entries
 
