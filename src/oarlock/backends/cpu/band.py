@@ -50,14 +50,14 @@ class Band:
         right = site.let("right", window.left + window.columns)
         first = site.let("first", clamp(0, window.left, right))
         stop = site.let("stop", clamp(width, first, right))
-        with site.range(1 if self.planes is None else self.channels, name="plane") as plane:
-            with site.range(window.top, window.top + window.rows, name="y") as y:
-                with site.if_((y >= 0) & (y < height)):
-                    self._clear(band, y, window.left, first, plane)
-                    self._copy(band, window.image, y, first, stop, plane)
-                    self._clear(band, y, stop, right, plane)
-                with site.else_():
-                    self._clear(band, y, window.left, right, plane)
+        planes = site.range(1 if self.planes is None else self.channels, name="plane")
+        with planes as plane, site.range(window.top, window.top + window.rows, name="y") as y:
+            with site.if_((y >= 0) & (y < height)):
+                self._clear(band, y, window.left, first, plane)
+                self._copy(band, window.image, y, first, stop, plane)
+                self._clear(band, y, stop, right, plane)
+            with site.else_():
+                self._clear(band, y, window.left, right, plane)
         return band
 
     def _copy(self, band: Image, n: Operand, y: Expr, first: Expr, stop: Expr, plane: Expr) -> None:

@@ -12,8 +12,8 @@ from oarlock.backends.cpu.gemm import Fetch, Rows, multiply
 from oarlock.backends.cpu.images import Image, Merging
 from oarlock.backends.cpu.panels import Panels
 from oarlock.backends.cpu.stage import (
-    Lookahead,
     CACHED_WEIGHT_BYTES,
+    Lookahead,
     MapStage,
     PixelStage,
     Stage,

@@ -18,7 +18,6 @@ from oarlock.compiler.maths import ceil_div, clamp, maximum, minimum
 from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
-
 _SHORTEST_TALL_RUN = (
     4096  # bytes; shorter runs go along the line, where the hardware's prefetcher follows them
 )

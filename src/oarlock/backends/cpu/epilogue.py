@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oarlock.backends.cpu.images import CACHE_LINE, Image, Merging, divided
+from oarlock.backends.cpu.images import Image, Merging, divided
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, as_expr, broadcast
 from oarlock.compiler.maths import round_to_bfloat16
@@ -96,20 +96,6 @@ class Line:
         self._sink = moved("results", sink)
         self._bias = epilogue.bias and moved("biases", epilogue.bias)
         self._operands = {value: moved("operands", image) for value, image in epilogue.operands.items()}
-
-    def expect(self, first: Expr, rows: int, vectors: int) -> None:
-        """Fetch what `finish` will touch in memory for these pixels, while their sums are being computed."""
-        site = self.site
-        images = [self._sink, *self._operands.values()]
-        far = [
-            i
-            for i in images
-            if i.is_in_memory and i.varies_along_line and i.varies_by_channel and i.repeats[1] == 1
-        ]
-        with site.range(first, first + rows, name="pixel") as pixel:
-            for image in far:
-                for column in range(0, vectors * site.lanes, CACHE_LINE):
-                    site.prefetch(image.address(0, 0, pixel, column))
 
     def start(self, column: Operand) -> Expr:
         """What the sums for the vector at `column` start from."""

@@ -12,7 +12,6 @@ from typing import Protocol
 
 import numpy as np
 
-from oarlock.backends.cpu.images import CACHE_LINE
 from oarlock.backends.cpu.panels import Panel
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
@@ -32,13 +31,12 @@ from oarlock.core.symbolic import Dim, product
 ROW_MULTIPLE = 24  # of every tile's height
 _TALLEST = 12  # more rows than this run out of address registers
 _TALLEST_WRAPPED = 8
+_CACHE_LINE = 16  # floats
 _LONGEST_UNROLLED = 3
 
 
 class Results(Protocol):
     """Takes the finished sums, as `epilogue.Line` does."""
-
-    def expect(self, first: Expr, rows: int, vectors: int) -> None: ...
 
     def start(self, column: Operand) -> Expr: ...
 
@@ -80,8 +78,6 @@ def multiply(
         product.begin()
         for height in product.heights:
             with site.while_(product.row + height <= product.count):
-                if height == product.heights[0]:
-                    results.expect(product.row, height, panel.vectors)
                 sums = product.tile(height, [results.start(v * site.lanes) for v in range(panel.vectors)])
                 _finish(site, sums, product.row, panel, results, in_registers)
                 site.assign(product.row, product.row + height)
@@ -106,7 +102,7 @@ class _Product:
         self.wanted = fetch and site.alias("wanted", fetch.address, np.float32)
         if fetch is not None:
             steps = maximum(self.count // tallest, 1) * product(extent for extent, _ in self.loops)
-            self.pace = site.variable("pace", minimum(ceil_div(fetch.count, steps), CACHE_LINE))
+            self.pace = site.variable("pace", minimum(ceil_div(fetch.count, steps), _CACHE_LINE))
 
     def begin(self) -> None:
         self.row, self.offset, self.x, self.fetched = (

@@ -10,8 +10,6 @@ from oarlock.compiler.expr import Expr, Operand, as_expr
 from oarlock.core.symbolic import Dim, Shape
 from oarlock.graph.view import View
 
-CACHE_LINE = 16  # floats
-
 
 class Merging(enum.IntEnum):
     """How far x may run on past the end of its line and still find the right pixel."""
@@ -41,7 +39,6 @@ class Image:
     merging: Merging = Merging.NONE
     origin: Operand = 0
     repeats: tuple[int, int] = (1, 1)
-    is_in_memory: bool = False  # rather than in a thread's scratch
 
     @classmethod
     def of(cls, buffer: Buffer, shape: Shape) -> Image:
@@ -55,7 +52,7 @@ class Image:
         if sizes[2] == 1:
             x = y if sizes[1] != 1 else n
         merges = [view.merged_stride(first, 3) is not None for first in (1, 0)]
-        return cls(buffer, (n, y, x, c), Merging(merges[0] + all(merges)), is_in_memory=True)
+        return cls(buffer, (n, y, x, c), Merging(merges[0] + all(merges)))
 
     @classmethod
     def holding(cls, buffer: Buffer, patch: Patch, pixel: Dim) -> Image:

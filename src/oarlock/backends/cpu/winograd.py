@@ -197,9 +197,6 @@ class _Products:
     def __init__(self, site: Site, address: Expr, stride: int) -> None:
         self.site, self.buffer, self.stride = site, site.alias("results", address), stride
 
-    def expect(self, first: Expr, rows: int, vectors: int) -> None:
-        """They stay in the cache."""
-
     def start(self, column: Operand) -> Expr:
         return Const(0, FLOAT32.with_lanes(self.site.lanes))
 

@@ -1,0 +1,138 @@
+"""What a service pays besides the steady time of a run: starting, memory, new shapes, threads and size.
+
+    python benchmarks/service.py [start] [compile] [widths] [threads] [size]
+
+Things that are compared take turns, and each figure is a median.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+import workloads
+
+import oarlock as ol
+
+MODELS = ["det", "rec", "resnet50"]
+# Whole programs, as a user would write them. Their arguments are the model and an input.
+FIRST_RESULT = {
+    "Oarlock": "import oarlock as ol; ol.load(sys.argv[1], threads=2)(x)",
+    "ONNX Runtime": "import onnxruntime as ort; options = ort.SessionOptions(); options.intra_op_num_threads = 2\n"
+    "ort.InferenceSession(sys.argv[1] + '/model.onnx', options).run(None, {'x': x})",
+}
+PEAK = "int(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1]) / 1000"
+
+
+def in_new_process(code, *arguments, environment=None):
+    """Seconds until the code is done, and what it prints then."""
+    program = f"import sys, numpy as np\nx = np.load(sys.argv[2])['x']\n{code}\nprint(result, flush=True)"
+    begin = time.perf_counter()
+    command = [sys.executable, "-c", program, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (environment or {})) as child:
+        line = child.stdout.readline()
+        return time.perf_counter() - begin, json.loads(line)
+
+
+def medians(*functions, rounds=15):
+    times = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, samples in zip(functions, times, strict=True):
+            begin = time.perf_counter()
+            function()
+            samples.append(time.perf_counter() - begin)
+    return [statistics.median(samples) for samples in times]
+
+
+def start():
+    print("| From process start to first result, warm cache | Oarlock | ONNX Runtime |\n|---|--:|--:|")
+    for workload in workloads.standard(MODELS):
+        ol.load(workload.model)
+        samples = [
+            [
+                in_new_process(f"{code}\nresult = {PEAK}", workload.model, workload.inputs)
+                for code in FIRST_RESULT.values()
+            ]
+            for _ in range(9)
+        ]
+        cells = [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak in np.median(samples, 0)]
+        print(f"| {workload.name} | {' | '.join(cells)} |")
+
+
+def compile_():
+    print("| First load, empty cache | Seconds |\n|---|--:|")
+    for workload in workloads.standard(["det", "rec", "cls"]):
+        with tempfile.TemporaryDirectory() as cache:
+            code, environment = FIRST_RESULT["Oarlock"] + "\nresult = 0", {"OARLOCK_CACHE_DIR": cache}
+            seconds, _ = in_new_process(code, workload.model, workload.inputs, environment=environment)
+        print(f"| {workload.name} | {seconds:.1f} |")
+
+
+def widths():
+    """Every round has a model of its own, so that no width has been seen before."""
+    (workload,) = workloads.standard(["rec"])
+    page = workloads.sample((1, 3, 48, 420))
+    changing = [page[..., :width].copy() for width in np.random.default_rng(0).permutation(range(220, 420))]
+    repeating = [page[..., :319].copy(), page[..., :320].copy()] * 100
+    ratios = []
+    for _ in range(7):
+        model = ol.load(workload.model, threads=2)
+        model(page)
+        seconds = np.zeros(2)
+        for first in range(0, 200, 20):
+            streams = [stream[first : first + 20] for stream in (changing, repeating)]
+            seconds += medians(
+                *(lambda s=stream, m=model: [m(x) and None for x in s] for stream in streams), rounds=1
+            )
+        ratios.append(seconds[0] / seconds[1])
+    print(
+        f"200 new widths take {statistics.median(ratios):.2f} times as long as repeated ones of the same total size"
+    )
+
+
+def threads():
+    print("| Threads | One, ms | Two, ms | Gain |\n|---|--:|--:|--:|")
+    for workload in workloads.standard(MODELS):
+        feeds, models = workload.feeds(), [ol.load(workload.model, threads=count) for count in (1, 2)]
+        one, two = medians(
+            *(lambda m=model, f=feeds: [m.run(f) and None for _ in range(3)] for model in models)
+        )
+        print(f"| {workload.name} | {one * 1000 / 3:.1f} | {two * 1000 / 3:.1f} | {one / two:.2f} |")
+
+
+def size():
+    print("| Ten times the input | Time | Memory for a run |\n|---|--:|--:|")
+    larger = {"det": (1, 3, 736 * 2, 960 * 5), "rec": (60, 3, 48, 320), "resnet50": (10, 3, 224, 224)}
+    for workload in workloads.standard(MODELS):
+        inputs = [workload.feeds()["x"], workloads.sample(larger[workload.name])]
+        models = [ol.load(workload.model, threads=2) for _ in inputs]
+        small, large = medians(
+            lambda: [models[0](inputs[0]) and None for _ in range(10)], lambda: models[1](inputs[1])
+        )  # noqa: B023
+        code = "import oarlock as ol; model = ol.load(sys.argv[1], threads=2); open('/proc/self/clear_refs', 'w').write('5')\n"
+        code += f"before = {PEAK}; model(x); result = {PEAK} - before"
+        memory = []
+        for x in inputs:
+            with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+                np.savez(file.name, x=x)
+                memory.append(in_new_process(code, workload.model, file.name)[1])
+        growth = f"{memory[1] / memory[0]:.1f} times ({memory[0]:.0f} to {memory[1]:.0f} MB)"
+        print(f"| {workload.name} | {10 * large / small:.1f} times | {growth} |")
+
+
+def main() -> None:
+    parts = {"start": start, "compile": compile_, "widths": widths, "threads": threads, "size": size}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
+    for name in parser.parse_args().parts or parts:
+        parts[name]()
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
