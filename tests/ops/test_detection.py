@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pytest
 from support.oracle import Case, dynamic, export, floats, op, paddle, ragged, table
 
 import oarlock as ol
@@ -175,7 +176,7 @@ def collect(*tensors):
     return op("collect_fpn_proposals", "FpnRois", **levels, post_nms_topN=7)
 
 
-test_regions = table(
+regions = table(
     Case("proposals", HEAD, partial(proposals, pre_nms_top_n=40, post_nms_top_n=12, min_size=5.0)),
     Case("proposals in pixels", HEAD, partial(proposals, nms_thresh=0.8, eta=0.9, pixel_offset=True)),
     Case("no proposals", HEAD, partial(proposals, min_size=100.0)),
@@ -219,8 +220,10 @@ test_regions = table(
         pir=partial(vision.psroi_pool, output_size=2, spatial_scale=0.5),
     ),
 )
+test_regions = pytest.mark.slow(regions)
 
 
+@pytest.mark.slow
 def test_wild_coordinates_give_the_same_on_both_engines(tmp_path):
     def build(image, rois, rois_num, ranks):
         return [

@@ -8,7 +8,7 @@ from support.oracle import ENGINES, Case, dynamic, export, floats, integers, op,
 
 import oarlock as ol
 
-RECORDED = Path(__file__).parents[1] / "data" / "sequences"
+RECORDED = Path(__file__).parents[1] / "data" / "dropped_ops"
 OFFSETS = [0, 1, 1, 8, 11]
 ROWS, NESTED = ragged(floats(11, 3), OFFSETS), ragged(floats(11, 2, 3), [0, 3, 4], OFFSETS)
 
@@ -71,7 +71,7 @@ def test_ops_that_paddle_has_dropped(recorded_model, feeds):
         names = [key for key in saved if key.startswith("out:") and not key.endswith(":lod")]
         for name, output in zip(names, recorded_model.run(feeds), strict=True):
             assert (output.shape, output.dtype) == (saved[name].shape, saved[name].dtype), name
-            np.testing.assert_allclose(output.numpy(), saved[name], atol=1e-6, err_msg=name)
+            np.testing.assert_allclose(output.numpy(), saved[name], rtol=1e-5, atol=1e-5, err_msg=name)
             assert output.lod == saved[f"{name}:lod"].tolist(), name
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from oarlock.core.symbolic import product
+from oarlock.core.symbolic import Dim, product
 from oarlock.formats.arguments import Ragged
 from oarlock.formats.table import translates
 from oarlock.formats.translate.sequences import Sequences
@@ -16,10 +16,12 @@ from oarlock.graph.guards import require, require_equal
 from oarlock.ops.activation import Sigmoid
 from oarlock.ops.arithmetic import Power
 from oarlock.ops.builder import Builder
+from oarlock.ops.indexing import Gather
 from oarlock.ops.movement import Concat, Slice
+from oarlock.ops.reduction import ArgExtreme
 
 
-def part(x: Term, start: int, count: int, step: int = 1) -> Term:
+def part(x: Term, start: int, count: Dim, step: int = 1) -> Term:
     """Along the last axis."""
     return x.apply(Slice(len(x.shape) - 1, start, count, step))
 
@@ -39,12 +41,12 @@ def rounded(x: Term) -> Term:
     return (abs(x) + 0.5).function("floor") * x.function("sign")
 
 
-def decoded(anchors: Term, deltas: Term, pixel: int, widest: float | None = None) -> Term:
+def decoded(anchors: Term, deltas: Term, pixel: int, most_growth: float | None = None) -> Term:
     """The anchors, moved by a share of their size and scaled by an exponential."""
     (low, high), (shift, growth) = halves(anchors), halves(deltas)
     size = high - low + pixel
     centre = shift * size + (low + size * 0.5)
-    reach = (growth if widest is None else growth.at_most(math.log(widest))).function("exp") * size * 0.5
+    reach = (growth if most_growth is None else growth.at_most(most_growth)).function("exp") * size * 0.5
     return joined(centre - reach, centre + reach - pixel)
 
 
@@ -73,6 +75,12 @@ def _around(centres: Term, reaches: Sequence[Sequence[float]]) -> Term:
     return joined(centres - reach, centres + reach)
 
 
+def _extent_and_steps(b: Builder, x: Value, image: Value, step_w: float, step_h: float) -> tuple[Term, Term]:
+    """The width and height of the image, and of one cell of the feature map."""
+    extent, grid = (Term(b, b.dims((of.shape[3], of.shape[2]))).astype(x.dtype) for of in (image, x))
+    return extent, _numbers(extent, (step_w, step_h)) if step_w and step_h else extent / grid
+
+
 @translates("prior_box(x, image)", "prior_box(x=Input, Image) -> Boxes Variances")
 def prior_box(
     b: Builder,
@@ -98,10 +106,40 @@ def prior_box(
         square, *oblong = [(size * math.sqrt(ratio) / 2, size / math.sqrt(ratio) / 2) for ratio in ratios]
         large = [(math.sqrt(size * max_sizes[i]) / 2,) * 2] if max_sizes else []
         reaches += [square, *large, *oblong] if min_max_aspect_ratios_order else [square, *oblong, *large]
-    extent, grid = (Term(b, b.dims((of.shape[3], of.shape[2]))).astype(x.dtype) for of in (image, x))
-    steps = _numbers(extent, (step_w, step_h)) if step_w and step_h else extent / grid
+    extent, steps = _extent_and_steps(b, x, image, step_w, step_h)
     boxes = _around((_cells(Term(b, x)) + offset) * steps, reaches) / joined(extent, extent)
     boxes = boxes.at_least(0).at_most(1) if clip else boxes
+    return boxes.value, _numbers(boxes, variances).expand(*boxes.shape).value
+
+
+@translates(legacy="density_prior_box(x=Input, Image) -> Boxes Variances")
+def density_prior_box(
+    b: Builder,
+    x: Value,
+    image: Value,
+    variances: Sequence[float],
+    densities: Sequence[int],
+    fixed_sizes: Sequence[float],
+    fixed_ratios: Sequence[float],
+    clip: bool = True,
+    flatten_to_2d: bool = False,
+    step_w: float = 0,
+    step_h: float = 0,
+    offset: float = 0.5,
+) -> tuple[Value, Value]:
+    """Each size is repeated on a finer grid within the cell, whose pitch is a whole number of pixels."""
+    extent, steps = _extent_and_steps(b, x, image, step_w, step_h)
+    side, parts = steps.reduce("mean", [0]).function("floor"), []
+    corners = (_cells(Term(b, x)) + offset) * steps - side / 2
+    for size, density in zip(fixed_sizes, densities, strict=True):
+        points = _cells(side.expand(1, 1, density, density)).reshape(density * density, 2)
+        centres = corners + (points + 0.5) * (side / density).function("floor")
+        for ratio in fixed_ratios:
+            parts.append(_around(centres, [(size * math.sqrt(ratio) / 2, size / math.sqrt(ratio) / 2)]).value)
+    low, high = halves(Term(b, b.add(Concat(2), *parts)))
+    boxes = joined((low / extent).at_least(0), (high / extent).at_most(1))
+    boxes = boxes.at_least(0).at_most(1) if clip else boxes
+    boxes = boxes.reshape(product(boxes.shape[:3]), 4) if flatten_to_2d else boxes
     return boxes.value, _numbers(boxes, variances).expand(*boxes.shape).value
 
 
@@ -155,6 +193,44 @@ def box_coder(
     size = high - low + pixel
     shift, growth = ((start + stop) * 0.5 - (low + size * 0.5)) / size, abs((stop - start + pixel) / size)
     return Ragged((joined(shift, growth.function("log")) / spread).value, target_box.lod)
+
+
+@translates(
+    legacy="box_decoder_and_assign(PriorBox, PriorBoxVar, TargetBox, BoxScore) -> DecodeBox OutputAssignBox"
+)
+def box_decoder_and_assign(
+    b: Builder,
+    prior_box: Value,
+    prior_box_var: Value,
+    target_box: Value,
+    box_score: Value,
+    box_clip: float = 4.135,
+) -> tuple[Value, Value]:
+    """The boxes of all classes, and the box of each row's best class after the background."""
+    rows, classes = box_score.shape
+    deltas = Term(b, target_box).reshape(rows, classes, 4) * part(Term(b, prior_box_var).flat(), 0, 4)
+    boxes = decoded(Term(b, prior_box).reshape(rows, 1, 4), deltas, 1, box_clip)
+    best = part(Term(b, box_score), 1, classes - 1).apply(ArgExtreme("max", 1)).flat() + 1
+    chosen = boxes.reshape(rows * classes, 4).apply(Gather(0), Term.range(b, rows) * classes + best)
+    return boxes.reshape(rows, classes * 4).value, chosen.value
+
+
+@translates(legacy="iou_similarity(X, Y)")
+def iou_similarity(b: Builder, x: Value, y: Value, box_normalized: bool = True) -> Value:
+    def area(low: Term, high: Term) -> Term:
+        return (high - low + int(not box_normalized)).at_least(0).reduce("prod", [len(low.shape) - 1])
+
+    first, second = halves(Term(b, x).reshape(x.shape[0], 1, 4)), halves(Term(b, y))
+    shared = area(first[0].at_least(second[0]), first[1].at_most(second[1]))
+    return (shared / (area(*first) + area(*second) - shared + 1e-10)).reshape(x.shape[0], y.shape[0]).value
+
+
+@translates(legacy="polygon_box_transform(x=Input) -> Output")
+def polygon_box_transform(b: Builder, x: Value) -> Value:
+    """Channels alternate between x and y, as distances from a cell of four pixels."""
+    cells = b.transpose(_cells(Term(b, x)).value, (2, 3, 0, 1))
+    pairs = Term(b, x).reshape(product(x.shape[:2]) // 2, 2, *x.shape[2:])
+    return (Term(b, cells) * 4 - pairs).reshape(*x.shape).value
 
 
 @translates("box_clip(x, im_info)", "box_clip(x=Input, ImInfo) -> Output")

@@ -1,4 +1,4 @@
-"""What detectors end in: suppression, proposals, and pooling over regions."""
+"""What detectors end in: suppression and proposals."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ from oarlock.formats.translate.windows import from_layout
 from oarlock.graph.graph import Value
 from oarlock.graph.guards import require, require_equal
 from oarlock.graph.op import Op
+from oarlock.ops.arithmetic import FloorDivide
 from oarlock.ops.builder import Builder
-from oarlock.ops.indexing import Gather, Pad
+from oarlock.ops.indexing import Gather, Pad, TakeAlongAxis
 from oarlock.ops.movement import Concat, Slice
-from oarlock.ops.regions import RoiAlign, RoiPool
 from oarlock.ops.sorting import Sort
 from oarlock.ops.suppression import GreedyNms, MatrixNms
 
-_WIDEST_PROPOSAL = 1000 / 16  # times its anchor
+_MOST_GROWTH = math.log(1000 / 16)  # of a proposal over its anchor
 _MOST_LEVELS = 64
 
 
-def _images(b: Builder, boxes: Ragged, counts: Value | None) -> Sequences:
+def images_of(b: Builder, boxes: Ragged, counts: Value | None) -> Sequences:
     """Which boxes are whose: by their counts, or their LoD, or else all of one image."""
     if counts is not None:
         return Sequences.of_lengths(Term(b, counts), boxes.value.shape[0])
@@ -95,7 +95,7 @@ def multiclass_nms(
     if is_shared:
         boxes, by_row, images = _by_row(b, bboxes.value, scores)
     else:
-        boxes, by_row, images = Term(b, bboxes.value), Term(b, scores), _images(b, bboxes, rois_num)
+        boxes, by_row, images = Term(b, bboxes.value), Term(b, scores), images_of(b, bboxes, rois_num)
     limits = score_threshold, nms_top_k, keep_top_k, background_label
     nms = GreedyNms(
         nms_threshold, int(not normalized), *limits, nms_eta, "class" if is_shared else "class and row"
@@ -139,6 +139,45 @@ def matrix_nms(
     boxes, by_row, images = _by_row(b, bboxes, scores)
     table, *rest = _detections(boxes, *_select(nms, boxes, by_row, images))
     return Ragged(table.value), *rest
+
+
+@translates(legacy="retinanet_detection_output(deltas=BBoxes, Scores, Anchors, ImInfo)")
+def retinanet_detection_output(
+    b: Builder,
+    deltas: list[Value],
+    scores: list[Value],
+    anchors: list[Value],
+    im_info: Value,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float = 1,
+) -> Ragged:
+    """The best pairs of an anchor and a class on each level are decoded, and then suppressed together."""
+    batch, _, classes = scores[0].shape
+    levels = []
+    for level, (shifts, ranks, priors) in enumerate(zip(deltas, scores, anchors, strict=True), 1):
+        values, total = Term(b, ranks).reshape(batch, ranks.shape[1] * classes), ranks.shape[1] * classes
+        best = _order(values, total if nms_top_k < 0 else minimum(nms_top_k, total), descending=True)
+        values, best = (term.reshape(*best.shape, 1) for term in (values.apply(TakeAlongAxis(1), best), best))
+        rows = best.apply(FloorDivide(), classes)
+        found = decoded(Term(b, priors), Term(b, shifts), 1).apply(
+            TakeAlongAxis(1), rows.expand(*rows.shape[:2], 4)
+        )
+        passes = values > (score_threshold if level < len(scores) else 0)
+        by_class = values.where(passes & (best - rows * classes).equals(Term.range(b, classes)), math.nan)
+        levels.append(joined(found, by_class).value)
+    table, info = Term(b, b.add(Concat(1), *levels)), Term(b, im_info).reshape(batch, 1, 3)
+    images, scale = Sequences.equal(b, batch, table.shape[1]), part(info, 2, 1)
+    boxes = clipped(part(table, 0, 4) / scale, rounded(part(info, 1, 2, -1) / scale) - 1).reshape(
+        images.rows, 1, 4
+    )
+    nms = GreedyNms(nms_threshold, 1, image_limit=keep_top_k, decay=nms_eta)
+    rows, labels, values, picks = _select(
+        nms, boxes, part(table, 4, classes).reshape(images.rows, classes), images
+    )
+    return _detections(boxes, rows, labels + 1, values, picks)[0]
 
 
 @translates("nms(x)", "nms(x=Boxes; threshold=iou_threshold) -> KeepBoxesIdxs")
@@ -186,7 +225,7 @@ def generate_proposals(
         Term(b, given).reshape(total, 4).apply(Gather(0), best) for given in (anchors, variances)
     )
     info = Term(b, im_shape).reshape(batch, 1, im_shape.shape[1])
-    boxes = clipped(decoded(priors, deltas * spread, pixel, _WIDEST_PROPOSAL), part(info, 1, 2, -1) - pixel)
+    boxes = clipped(decoded(priors, deltas * spread, pixel, _MOST_GROWTH), part(info, 1, 2, -1) - pixel)
     low, high = halves(boxes)
     is_scaled = site.op_type.startswith("legacy") or (site.op_type, site.vocabulary) == (
         "generate_proposals",
@@ -228,7 +267,7 @@ def distribute_fpn_proposals(
     pixel_offset: bool = True,
 ) -> tuple[list[Ragged], list[Ragged], Ragged]:
     require(0 <= max_level - min_level < _MOST_LEVELS, f"expected 1 to {_MOST_LEVELS} levels")
-    boxes, images = Term(b, fpn_rois.value), _images(b, fpn_rois, rois_num)
+    boxes, images = Term(b, fpn_rois.value), images_of(b, fpn_rois, rois_num)
     low, high = halves(boxes)
     area = (high - low + int(pixel_offset)).where(high >= low, 0).reduce("prod", [1]).flat()
     levels = ((area.function("sqrt") / refer_scale + 1e-6).function("log2") + refer_level).function("floor")
@@ -248,7 +287,7 @@ def collect_fpn_proposals(
     b: Builder, rois: list[Ragged], scores: list[Ragged], limit: int, counts: list[Value] | None = None
 ) -> tuple[Ragged, Ragged]:
     """The best of all levels and images together, listed image by image."""
-    levels = [_images(b, level, counts[i] if counts else None) for i, level in enumerate(scores)]
+    levels = [images_of(b, level, counts[i] if counts else None) for i, level in enumerate(scores)]
     owners, values, boxes = (
         Term(b, b.add(Concat(0), *parts))
         for parts in (
@@ -263,93 +302,3 @@ def collect_fpn_proposals(
     images = Sequences.of_lengths(lengths, best.shape[0])
     picked = boxes.apply(Gather(0), best.apply(Gather(0), _order(owners)))
     return Ragged(picked.value, (images.offsets.value,)), Ragged(images.lengths.astype(np.int32).value)
-
-
-_REGIONS = "X, boxes=ROIs, boxes_num=RoisNum"
-
-
-@translates("roi_align(x, boxes, boxes_num)", f"roi_align({_REGIONS})")
-def roi_align(
-    b: Builder,
-    x: Value,
-    boxes: Ragged,
-    boxes_num: Value | None,
-    pooled_height: int = 1,
-    pooled_width: int = 1,
-    spatial_scale: float = 1,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-) -> Value:
-    start, stop = _corners(Term(b, boxes.value) * spatial_scale - 0.5 * aligned)
-    regions = joined(start, stop - start if aligned else (stop - start).at_least(1))
-    align = RoiAlign((pooled_height, pooled_width), sampling_ratio)
-    image = Term(b, from_layout(b, x, "NCHW", 4))
-    return b.channels_first(image.apply(align, _images(b, boxes, boxes_num).owners, regions).value)
-
-
-@translates("roi_pool(x, boxes, boxes_num)", f"roi_pool({_REGIONS})")
-def roi_pool(
-    b: Builder,
-    x: Value,
-    boxes: Ragged,
-    boxes_num: Value | None,
-    pooled_height: int = 1,
-    pooled_width: int = 1,
-    spatial_scale: float = 1,
-) -> Value:
-    start, stop = _corners(rounded(Term(b, boxes.value) * spatial_scale))
-    spans = [
-        _whole_pixels(_bin_edges((stop - start + 1).at_least(1), axis, bins)) + _of_axis(start, axis)
-        for axis, bins in enumerate((pooled_height, pooled_width))
-    ]
-    image = Term(b, from_layout(b, x, "NCHW", 4))
-    return b.channels_first(image.apply(RoiPool("max"), _images(b, boxes, boxes_num).owners, *spans).value)
-
-
-@translates("psroi_pool(x, boxes, boxes_num)", f"psroi_pool({_REGIONS})")
-def position_sensitive_roi_pool(
-    b: Builder,
-    x: Value,
-    boxes: Ragged,
-    boxes_num: Value | None,
-    pooled_height: int = 1,
-    pooled_width: int = 1,
-    output_channels: int = 1,
-    spatial_scale: float = 1,
-) -> Value:
-    """Each bin has channels of its own, so it becomes a region of one bin, in an image of its own."""
-    start, stop = _corners(rounded(Term(b, boxes.value)))
-    start, stop = start * spatial_scale, (stop + 1) * spatial_scale
-    count, bins, (batch, _, *size) = start.shape[0], pooled_height * pooled_width, x.shape
-    rows, columns = (
-        _whole_pixels(_bin_edges((stop - start).at_least(0.1), axis, n) + _of_axis(start, axis))
-        for axis, n in enumerate((pooled_height, pooled_width))
-    )
-    spans = [
-        span.expand(count, pooled_height, pooled_width, 2).reshape(count * bins, 1, 2)
-        for span in (rows.reshape(count, pooled_height, 1, 2), columns.reshape(count, 1, pooled_width, 2))
-    ]
-    planes = Term(b, b.transpose(b.reshape(x, (batch, output_channels, bins, *size)), (0, 2, 3, 4, 1)))
-    owners = (_images(b, boxes, boxes_num).owners.along(0, 2) * bins + Term.range(b, bins)).flat()
-    pooled = planes.reshape(batch * bins, *size, output_channels).apply(RoiPool("mean"), owners, *spans)
-    return b.channels_first(pooled.reshape(count, pooled_height, pooled_width, output_channels).value)
-
-
-def _corners(boxes: Term) -> tuple[Term, Term]:
-    """(top, left) and (bottom, right)."""
-    low, high = halves(boxes)
-    return part(low, 1, 2, -1), part(high, 1, 2, -1)
-
-
-def _of_axis(pairs: Term, axis: int) -> Term:
-    return part(pairs, axis, 1).along(0, 3)
-
-
-def _bin_edges(extents: Term, axis: int, bins: int) -> Term:
-    """[regions, bins, 2], from the region's start."""
-    steps = Term.range(extents.b, bins).along(0, 2) + Term.range(extents.b, 2)
-    return _of_axis(extents, axis) / bins * steps.astype(extents.dtype)
-
-
-def _whole_pixels(edges: Term) -> Term:
-    return edges.function("floor").where(Term.range(edges.b, 2).equals(0), edges.function("ceil"))
