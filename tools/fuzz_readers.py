@@ -75,6 +75,8 @@ def mutate_json(data: bytes, rng: random.Random) -> bytes:
         places = [
             (owner, key) for owner, key in places if key in ("D", "%", "#", "I", "ops") or type(key) is int
         ]
+    if not places:
+        return data
     owner, key = rng.choice(places)
     old = owner[key]
     if rng.random() < 0.1:
@@ -112,6 +114,8 @@ def mutate_protobuf(data: bytes, rng: random.Random) -> bytes:
     """Change one field, and write the lengths around it afresh."""
     tree = _decode(data)
     places = list(_fields(tree))
+    if not places:
+        return data
     message, index = rng.choice(places)
     tag, old = message[index]
     if rng.random() < 0.1:

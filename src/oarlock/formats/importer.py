@@ -74,7 +74,8 @@ class ParsedModel:
         self.weights = read_weights(source, self.program)
 
     def input_ports(self, input_shapes: InputShapes | None = None) -> list[Port]:
-        ports, stems = [], set()
+        ports: list[Port] = []
+        stems = set()
         for name, variable in self.program.inputs.items():
             declared = self.program.declared[variable]
             assert declared.dtype is not None

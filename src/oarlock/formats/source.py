@@ -165,7 +165,7 @@ def _programs(folder: Folder) -> list[str]:
         named_as_one = prefix == "inference" or f"{prefix}.pdiparams" in folder.files
         if suffix == ".pdmodel" or (suffix == ".json" and (named_as_one or _is_pir(file))):
             prefixes.add(prefix)
-    found = [name for prefix in sorted(prefixes) if (name := _program_with_prefix(folder, prefix))]
+    found = [program for prefix in sorted(prefixes) if (program := _program_with_prefix(folder, prefix))]
     return found + [name for name in _OLD_PROGRAM_NAMES if name in folder.files][:1]
 
 

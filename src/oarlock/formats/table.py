@@ -24,7 +24,7 @@ import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -105,7 +105,7 @@ class Translation:
         except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
             raise OarlockError(f"its operands and attributes do not fit together ({error})") from error
         ragged = [operand for slot in self.input_slots for operand in inputs.get(slot, ()) if operand.lod]
-        slots = self.output_slots if self.vocabulary == "legacy" else range(len(results))
+        slots: Sequence[Slot] = self.output_slots if self.vocabulary == "legacy" else range(len(results))
         return {
             slot: [_with_lod(item, ragged) for item in (result if isinstance(result, list) else [result])]
             for slot, result in zip(slots, results, strict=False)
@@ -235,7 +235,7 @@ def find(vocabulary: Vocabulary, op_type: str) -> Translation | None:
 
 
 def _of_user(vocabulary: Vocabulary, op: UserOp) -> Translation:
-    slots = op.input_slots if vocabulary == "legacy" else range(len(op.input_slots))
+    slots: Sequence[Slot] = op.input_slots if vocabulary == "legacy" else range(len(op.input_slots))
     operands = tuple((name, (slot,)) for name, slot in zip(user_ops.operand_names(op), slots, strict=True))
     function = user_ops.builder_function(op)
     return Translation(op.name, vocabulary, function, operands, {}, op.output_slots, frozenset(), {})

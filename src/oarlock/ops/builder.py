@@ -147,7 +147,7 @@ class Builder:
             if len(sizes) > 1 and any(map(depends_on_data, sizes)):
                 size = next((size for size in sizes if not depends_on_data(size)), None)
                 if size is None:
-                    size = reduce(maximum, sizes) * reduce(minimum, sizes, 1)  # 0 wins over 1
+                    size = reduce(maximum, sizes) * minimum(reduce(minimum, sizes), 1)  # 0 wins over 1
                 values = [self._stretch(x, axis, size) if x.rank >= -axis else x for x in values]
         return tuple(values)
 
@@ -213,7 +213,7 @@ def known_dims(value: Value) -> Array | None:
     if value.producer is not None and isinstance(dims := value.producer.op, Dims):
         array = np.empty(len(dims.values), object)
         array[:] = dims.values
-        return array.reshape(value.shape)  # type: ignore[arg-type]
+        return array.reshape(value.shape)
     if value.constant is not None and is_integer(value.dtype) and value.constant.size <= MAX_SETTING_SIZE:
         return value.constant.astype(object)
     return None

@@ -21,7 +21,7 @@ class Dims(Op):
         return self.type
 
     def reference(self) -> Array:
-        return np.array(self.values, np.int64).astype(self.type.dtype).reshape(self.type.shape)  # type: ignore[arg-type]
+        return np.array(self.values, np.int64).astype(self.type.dtype).reshape(self.type.shape)
 
 
 @op("read_dims")

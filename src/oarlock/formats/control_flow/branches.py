@@ -140,7 +140,10 @@ def select_input(t: Translator, op: program.Op) -> None:
 
 
 def assert_(t: Translator, op: program.Op) -> None:
-    arms = [lambda: None, partial(refuse, "an assertion in the model does not hold")]
+    arms: list[Callable[[], None]] = [
+        lambda: None,
+        partial(refuse, "an assertion in the model does not hold"),
+    ]
     branch(t, condition_of(t, op.inputs.get("Cond") or op.inputs.get(0, [])), arms, [])
 
 

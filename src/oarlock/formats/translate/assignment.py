@@ -56,7 +56,8 @@ def set_value(
     value = _spread(Term(b, tensor).astype(x.dtype), region, none_axes)
 
     # At an index that the data decide, write along the whole axis and keep one position: no size is unknown.
-    masks, spans = [], []
+    masks = []
+    spans: list[tuple[Dim, Dim, int]] = []
     for axis, (cut, size) in enumerate(zip(region, x.shape, strict=True)):
         if isinstance(cut.start, Value):
             positions = Term.range(b, size)
