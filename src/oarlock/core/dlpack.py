@@ -15,7 +15,7 @@ import numpy as np
 
 from oarlock.core.allocator import Allocation
 from oarlock.core.device import get_device
-from oarlock.core.dtypes import DTYPES, DType
+from oarlock.core.dtypes import DTYPES, NUMPY_DTYPES, DType
 from oarlock.core.limits import MAX_RANK
 from oarlock.core.metadata import Shape, byte_size
 from oarlock.core.place import CPU, Place, as_place
@@ -23,12 +23,13 @@ from oarlock.core.place import CPU, Place, as_place
 _VERSION = (1, 1)  # the first with codes for fp8
 _READ_ONLY, _IS_COPY = 1, 2
 _CODE_OF_KIND = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_CODE_OF_NAME = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
-_TYPE_OF_DTYPE = {
-    dtype: (_CODE_OF_NAME[name] if name in _CODE_OF_NAME else _CODE_OF_KIND[dtype.kind], 8 * dtype.itemsize)
-    for name, dtype in DTYPES.items()
+_TYPE_OF_NAME = {
+    **{name: (_CODE_OF_KIND[dtype.kind], 8 * dtype.itemsize) for name, dtype in NUMPY_DTYPES.items()},
+    "bfloat16": (4, 16),
+    "float8_e4m3fn": (10, 8),
+    "float8_e5m2": (12, 8),
 }
-_DTYPE_OF_TYPE = {code_and_bits: dtype for dtype, code_and_bits in _TYPE_OF_DTYPE.items()}
+_NAME_OF_TYPE = {code_and_bits: name for name, code_and_bits in _TYPE_OF_NAME.items()}
 _KIND_OF_DEVICE = {1: "cpu", 2: "cuda", 3: "cuda_pinned", 13: "cuda", 14: "xpu"}
 
 
@@ -122,7 +123,7 @@ def make_capsule(allocation: Allocation, shape: Shape, dtype: DType, versioned: 
     described = managed.tensor
     described.data = None if 0 in shape else allocation.address
     described.device_type, described.device_id = device_of(allocation.place)
-    described.code, described.bits = _TYPE_OF_DTYPE[dtype]
+    described.code, described.bits = _TYPE_OF_NAME[dtype.name]
     described.strides = stand_in.strides
     return capsule
 
@@ -191,7 +192,7 @@ def _request_capsule(producer: Any, copy: bool | None) -> object:
 
 
 def _read_description(described: DLTensor) -> tuple[Shape, DType, Shape]:
-    dtype = _DTYPE_OF_TYPE.get((described.code, described.bits))
+    dtype = DTYPES.get(_NAME_OF_TYPE.get((described.code, described.bits), ""))
     if dtype is None or described.lanes != 1:
         raise BufferError(
             f"Oarlock has no dtype for DLPack's type code {described.code} "

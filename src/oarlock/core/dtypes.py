@@ -1,45 +1,63 @@
 """The element types of a tensor, and the numbers that Paddle's files give them."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
 from oarlock.core.errors import OarlockError, quoted, suggestion
 
 DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = npt.NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
-FLOAT8_E4M3FN: DType = np.dtype(ml_dtypes.float8_e4m3fn)
-FLOAT8_E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
-
-DTYPE_OF_NUMBER: dict[int, DType] = {
-    0: np.dtype("bool"),
-    1: np.dtype("int16"),
-    2: np.dtype("int32"),
-    3: np.dtype("int64"),
-    4: np.dtype("float16"),
-    5: np.dtype("float32"),
-    6: np.dtype("float64"),
-    19: np.dtype("uint64"),  # size_t, which is read but never written
-    20: np.dtype("uint8"),
-    21: np.dtype("int8"),
-    22: BFLOAT16,
-    23: np.dtype("complex64"),
-    24: np.dtype("complex128"),
-    32: FLOAT8_E4M3FN,
-    33: FLOAT8_E5M2,
-    36: np.dtype("uint16"),
-    37: np.dtype("uint32"),
-    38: np.dtype("uint64"),
+NAME_OF_NUMBER = {
+    0: "bool",
+    1: "int16",
+    2: "int32",
+    3: "int64",
+    4: "float16",
+    5: "float32",
+    6: "float64",
+    19: "uint64",  # size_t, which is read but never written
+    20: "uint8",
+    21: "int8",
+    22: "bfloat16",
+    23: "complex64",
+    24: "complex128",
+    32: "float8_e4m3fn",
+    33: "float8_e5m2",
+    36: "uint16",
+    37: "uint32",
+    38: "uint64",
 }
-NUMBER_OF_DTYPE: dict[DType, int] = {dtype: number for number, dtype in DTYPE_OF_NUMBER.items()}
-DTYPES: dict[str, DType] = {dtype.name: dtype for dtype in NUMBER_OF_DTYPE}
+NUMBER_OF_NAME = {name: number for number, name in NAME_OF_NUMBER.items()}
+_BEYOND_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+NUMPY_DTYPES: dict[str, DType] = {
+    name: np.dtype(name) for name in NUMBER_OF_NAME if name not in _BEYOND_NUMPY
+}
 
+
+class _Dtypes(Mapping[str, DType]):
+    """By name. Importing ml_dtypes takes longer than a warm load, so it waits until one of its own is wanted."""
+
+    def __getitem__(self, name: str) -> DType:
+        if name not in _BEYOND_NUMPY:
+            return NUMPY_DTYPES[name]
+        import ml_dtypes
+
+        dtype: DType = np.dtype(getattr(ml_dtypes, name))
+        return dtype
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(NUMBER_OF_NAME)
+
+    def __len__(self) -> int:
+        return len(NUMBER_OF_NAME)
+
+
+DTYPES = _Dtypes()
 _BY_SPELLING: dict[object, DType] = {
-    spelling: dtype for name, dtype in DTYPES.items() for spelling in (name, dtype, dtype.type)
+    spelling: dtype for name, dtype in NUMPY_DTYPES.items() for spelling in (name, dtype, dtype.type)
 }
 
 
@@ -61,11 +79,11 @@ def as_dtype(dtype: Any) -> DType:
 
 def dtype_of_number(number: int) -> DType:
     """The dtype that Paddle's VarType enum calls `number`."""
-    if number not in DTYPE_OF_NUMBER:
+    if number not in NAME_OF_NUMBER:
         raise OarlockError(f"{number} is not one of Paddle's dtype numbers")
-    return DTYPE_OF_NUMBER[number]
+    return DTYPES[NAME_OF_NUMBER[number]]
 
 
 def is_float(dtype: DType) -> bool:
     """Whether `dtype` is a real floating type. `dtype.kind` cannot tell for bfloat16 and fp8."""
-    return dtype.kind == "f" or dtype in (BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2)
+    return dtype.kind == "f" or (dtype.kind == "V" and dtype.name in _BEYOND_NUMPY)

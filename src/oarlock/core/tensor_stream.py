@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oarlock.core.device import STAGING_BYTES, copy_memory, get_device, pieces
-from oarlock.core.dtypes import NUMBER_OF_DTYPE, DType, dtype_of_number
+from oarlock.core.dtypes import NUMBER_OF_NAME, DType, dtype_of_number
 from oarlock.core.errors import OarlockError
 from oarlock.core.files import PathLike, Source, atomic_write, open_source, recognise
 from oarlock.core.limits import MAX_LOD_LEVELS
@@ -173,7 +173,7 @@ def write_stream(file: io.BufferedIOBase, tensor: Tensor) -> None:
     file.write(struct.pack("<IQ", 0, len(lod)))
     for level in lod:
         file.write(struct.pack(f"<Q{len(level)}Q", 8 * len(level), *level))
-    desc = _field(_DTYPE_TAG, NUMBER_OF_DTYPE[tensor.dtype])
+    desc = _field(_DTYPE_TAG, NUMBER_OF_NAME[tensor.dtype.name])
     desc += b"".join(_field(_DIM_TAG, size) for size in tensor.shape)
     file.write(struct.pack("<Ii", 0, len(desc)) + desc)
     if get_device(tensor.place).host_accessible:

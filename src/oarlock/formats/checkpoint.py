@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import dlpack
-from oarlock.core.dtypes import BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, Array
+from oarlock.core.dtypes import DTYPES, Array
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.files import PathLike, Source, atomic_write, open_source, recognise
 from oarlock.core.limits import MAX_NESTING
@@ -62,7 +62,7 @@ def _restored(value: Any, done: dict[int, object], depth: int) -> object:
     result: object
     match value:
         case Pending("array", np.ndarray() as array):
-            result = array.view(BFLOAT16) if array.dtype == np.uint16 else array
+            result = array.view(DTYPES["bfloat16"]) if array.dtype == np.uint16 else array
         case tuple((str(), Pending("array") as named)):
             result = _restored(named, done, depth)
         case bytearray():
@@ -131,7 +131,7 @@ def _storable_array(value: object, where: str) -> Array:
         tensor = as_tensor(value)
     except OarlockError as error:
         raise OarlockError(f"{where}: {error}") from None
-    if tensor.dtype in (np.uint16, FLOAT8_E4M3FN, FLOAT8_E5M2):
+    if tensor.dtype.name in ("uint16", "float8_e4m3fn", "float8_e5m2"):
         fate = "bfloat16" if tensor.dtype == np.uint16 else "int8"
         raise OarlockError(
             f"{where} is {tensor.dtype}, which a checkpoint would give back as {fate}; "
@@ -139,4 +139,4 @@ def _storable_array(value: object, where: str) -> Array:
         )
     if tensor.lod:
         raise OarlockError(f"{where} has a LoD, which a checkpoint cannot keep; use save_tensors")
-    return tensor.numpy().view(np.uint16) if tensor.dtype == BFLOAT16 else tensor.numpy()
+    return tensor.numpy().view(np.uint16) if tensor.dtype.name == "bfloat16" else tensor.numpy()

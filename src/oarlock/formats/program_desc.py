@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
-from oarlock.core.dtypes import DTYPE_OF_NUMBER
+from oarlock.core.dtypes import DTYPES, NAME_OF_NUMBER
 from oarlock.core.errors import OarlockError, UnsupportedError, quoted
 from oarlock.core.limits import MAX_NESTING, MAX_OPS
 from oarlock.formats.program import TOO_MANY_OPS, Block, Declared, Kind, Op, Program, Slot
@@ -108,7 +108,7 @@ def _declared(var_type: Any) -> Declared:
         (Kind.TENSOR, var_type.dense) if var_type.type == _DENSE_TENSOR else (Kind.ARRAY, var_type.array)
     )
     shape = tuple(max(size, -1) for size in dense.tensor.dims)
-    return Declared(kind, DTYPE_OF_NUMBER.get(dense.tensor.data_type), shape, dense.lod_level)
+    return Declared(kind, DTYPES.get(NAME_OF_NUMBER.get(dense.tensor.data_type, "")), shape, dense.lod_level)
 
 
 class _Reader:

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.dtypes import DTYPES, Array, DType
+from oarlock.core.dtypes import NUMPY_DTYPES, Array, DType
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.metadata import as_shape, byte_size
 
-_DTYPE_OF_CODE = {f"{d.kind}{d.itemsize}": d for d in DTYPES.values() if d.type.__module__ == "numpy"}
+_DTYPE_OF_CODE = {f"{d.kind}{d.itemsize}": d for d in NUMPY_DTYPES.values()}
 _LITERALS = frozenset(
     "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT STRING BINSTRING SHORT_BINSTRING UNICODE "
     "BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from oarlock.backends.cpu.band import Band
@@ -25,6 +24,7 @@ from oarlock.backends.cpu.stage import (
 )
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand, as_expr
+from oarlock.core.dtypes import as_dtype
 from oarlock.core.symbolic import Dim
 from oarlock.graph.types import Array, DType
 from oarlock.passes.fusion import Group
@@ -38,7 +38,7 @@ _LEAST_WRAPPED_BYTES = 128_000  # large filters meet small maps, whose lines are
 def operand_dtype(site: Site, layer: Linear) -> DType:
     """What the product reads its two factors as. The sums are float32 either way."""
     can_pair = layer.filters.shape[1] % 2 == 0 and layer.filters.size >= _LEAST_PAIRED_FILTER
-    return np.dtype(ml_dtypes.bfloat16 if site.backend.precision == "bfloat16" and can_pair else np.float32)
+    return as_dtype(site.backend.precision if can_pair else "float32")
 
 
 class _Filters:

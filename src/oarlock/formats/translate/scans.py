@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from oarlock.formats.table import translates
@@ -44,6 +43,8 @@ def scan(
 
 
 def _lowest(dtype: DType) -> float:
+    import ml_dtypes
+
     return float(ml_dtypes.finfo(dtype).min)  # type: ignore[no-untyped-call]
 
 
