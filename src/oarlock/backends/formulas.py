@@ -8,8 +8,8 @@ from oarlock.compiler import maths
 from oarlock.compiler import tensor as te
 from oarlock.compiler.expr import Expr, Operand, as_expr, select
 from oarlock.graph.graph import Node, Value
+from oarlock.graph.op import as_tuple
 from oarlock.ops.base import Elementwise, Formula
-from oarlock.ops.builder import as_tuple
 from oarlock.ops.convolution import Conv2d, Conv2dTranspose
 from oarlock.ops.dims import Dims
 from oarlock.ops.matmul import Matmul

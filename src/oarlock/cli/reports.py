@@ -11,6 +11,7 @@ import numpy as np
 
 import oarlock
 from oarlock.cli.samples import sample_inputs
+from oarlock.core.dtypes import as_dtype
 from oarlock.core.errors import UnsupportedError
 from oarlock.core.files import open_source
 from oarlock.formats.conversion import READERS
@@ -115,7 +116,7 @@ def _totals(tensors: list[Report]) -> Report:
     counts: Counter[str] = Counter()
     for tensor in tensors:
         counts[tensor["dtype"]] += math.prod(max(size, 0) for size in tensor["shape"])
-    size = sum(count * np.dtype(dtype).itemsize for dtype, count in counts.items())
+    size = sum(count * as_dtype(dtype).itemsize for dtype, count in counts.items())
     return {"tensors": len(tensors), "values": counts.total(), "bytes": size, "dtypes": sorted(counts)}
 
 

@@ -21,8 +21,8 @@ from oarlock.formats.translator import Translator
 from oarlock.formats.weights import read_weights
 from oarlock.graph.graph import Graph, Port
 from oarlock.graph.guards import Guard, unknown_size
-from oarlock.graph.types import ArrayType, TensorType
-from oarlock.ops.builder import Builder, check_limits
+from oarlock.graph.types import ArrayType, TensorType, check_limits
+from oarlock.ops.builder import Builder
 from oarlock.ops.control import Fail
 
 InputShapes = Mapping[str, Sequence[int]]

@@ -33,8 +33,9 @@ from oarlock.formats import user_ops
 from oarlock.formats.arguments import Converter, Operands, Ragged, Site, converters
 from oarlock.formats.program import Slot, Vocabulary
 from oarlock.graph.graph import Value
+from oarlock.graph.op import as_tuple
 from oarlock.graph.types import ArrayType
-from oarlock.ops.builder import Builder, as_tuple
+from oarlock.ops.builder import Builder
 from oarlock.ops.custom import USER_OPS, UserOp
 
 Function = TypeVar("Function", bound=Callable[..., Any])

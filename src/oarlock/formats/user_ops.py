@@ -6,7 +6,8 @@ from typing import Any
 
 from oarlock.formats.arguments import NeedsInputShapes
 from oarlock.graph.graph import Value
-from oarlock.ops.builder import Builder, check_limits
+from oarlock.graph.types import check_limits
+from oarlock.ops.builder import Builder
 from oarlock.ops.custom import Custom, UserOp, frozen
 
 

@@ -60,6 +60,11 @@ def op(name: str) -> Callable[[OpClass], OpClass]:
     return register
 
 
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    """What `infer`, `reference` or `compute` returned, as one item per output."""
+    return result if isinstance(result, tuple) else (result,)
+
+
 def _syms(value: object) -> Iterator[Sym]:
     if isinstance(value, Sym):
         yield value

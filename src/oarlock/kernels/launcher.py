@@ -11,12 +11,11 @@ from oarlock.core.metadata import as_shape
 from oarlock.core.place import CPU
 from oarlock.core.symbolic import Sym
 from oarlock.core.tensor import Tensor, alias, as_tensor, check_writable, fill, from_dlpack, reserve, tensor
-from oarlock.graph.op import Op
-from oarlock.graph.types import TensorType
+from oarlock.graph.op import Op, as_tuple
+from oarlock.graph.types import TensorType, check_limits
 from oarlock.kernels import registry
 from oarlock.kernels.context import Context
 from oarlock.kernels.kernel import Kernel, Key, UserKernel, key_dtype, make_op
-from oarlock.ops.builder import as_tuple, check_limits
 from oarlock.ops.custom import Custom
 
 Types = tuple[TensorType, ...]

@@ -6,7 +6,6 @@ become nodes: they stay constants or `Dims`, so that the op which uses them gets
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -14,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core import limits
 from oarlock.core.errors import ShapeError
 from oarlock.core.symbolic import Dim, Shape, Sym, bounds, maximum, minimum, symbols_of
 from oarlock.graph.graph import Block, Node, Value
 from oarlock.graph.guards import Inference
-from oarlock.graph.op import Op
-from oarlock.graph.types import Array, ArrayType, TensorType
+from oarlock.graph.op import Op, as_tuple
+from oarlock.graph.types import Array, ArrayType, TensorType, check_limits
 from oarlock.ops import ratios
 from oarlock.ops.base import Elementwise, Reindex
 from oarlock.ops.dims import Dims, ReadDims, depends_on_data, is_integer
@@ -217,18 +215,3 @@ def known_dims(value: Value) -> Array | None:
     if value.constant is not None and is_integer(value.dtype) and value.constant.size <= MAX_SETTING_SIZE:
         return value.constant.astype(object)
     return None
-
-
-def as_tuple(result: Any) -> tuple[Any, ...]:
-    """What `infer`, `reference` or `compute` returned, as one item per output."""
-    return result if isinstance(result, tuple) else (result,)
-
-
-def check_limits(type: TensorType) -> None:
-    if type.rank > limits.MAX_RANK:
-        raise ShapeError(f"a tensor of rank {type.rank} is over the limit of {limits.MAX_RANK}")
-    # Even an empty tensor has strides, and NumPy refuses one whose other sizes multiply beyond 64 bits.
-    least = [max(bounds(size)[0], 0) for size in type.shape]
-    is_vast = math.prod(max(size, 1) for size in least) * type.dtype.itemsize >= 1 << 62
-    if is_vast or math.prod(least) * type.dtype.itemsize > limits.MAX_TENSOR_BYTES:
-        raise ShapeError(f"{type} is over the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB for one tensor")

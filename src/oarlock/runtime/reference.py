@@ -11,8 +11,8 @@ from oarlock.core.errors import OarlockError, ShapeError
 from oarlock.core.symbolic import Sym, substitute
 from oarlock.graph.graph import Block, Graph, Node, Value
 from oarlock.graph.guards import Guard
-from oarlock.graph.types import Array, ArrayType
-from oarlock.ops.builder import as_tuple, check_limits
+from oarlock.graph.op import as_tuple
+from oarlock.graph.types import Array, ArrayType, check_limits
 from oarlock.ops.control import If, While
 from oarlock.ops.dims import ReadDims
 
