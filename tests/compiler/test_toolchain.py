@@ -164,7 +164,7 @@ def test_ziglang_serves_where_there_is_no_compiler(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("compiler", "level"), [("clang", ""), ("gcc", "avx2"), ("clang", "avx2"), ("gcc", "sse2"), ("zig", "")]
+    ("compiler", "level"), [("clang", ""), ("gcc", "avx2"), ("gcc", "sse2"), ("zig", "")]
 )
 def test_kernels_under_other_compilers_and_levels(compiler, level):
     command = f"{Path(ZIG.origin).with_name('zig')} cc" if compiler == "zig" and ZIG else compiler

@@ -176,7 +176,7 @@ def _reduce(name: str, value: Operand, axis: Axes) -> Expr:
     axes = axis if isinstance(axis, Sequence) else (axis,)
     if not all(isinstance(one, ReduceAxis) for one in axes) or len(set(map(id, axes))) < len(axes):
         raise OarlockError(
-            "a reduction runs over distinct axes made by reduce_axis; maximum and minimum take two values"
+            "a reduction runs over distinct axes from reduce_axis; for two values, use maximum or minimum"
         )
     value = as_expr(value)
     dtype: DType = np.dtype(np.int64) if value.type.is_bool and name in ("add", "mul") else value.dtype
