@@ -79,7 +79,7 @@ def test_a_second_load_lowers_nothing(package, go_slim, monkeypatch):
 
 def test_no_folder_need_be_writable(package, go_slim, monkeypatch):
     go_slim()
-    monkeypatch.setattr("oarlock.compiler.cache._folders", lambda: [])
+    monkeypatch.setattr("oarlock.compiler.cache._folders", list)
     assert_reproduces(ol.load(package, engine="compiled"), CASE)
 
 
@@ -277,7 +277,9 @@ def test_the_c_does_not_depend_on_the_process_that_writes_it():
         "    library = Lowered(import_graph(locate(path)), Target(features='avx2')).library\n"
         "    print(path, xxhash.xxh3_64_hexdigest(repr(library.sources()).encode()))\n"
     )
-    one_cpu = "import os\nif hasattr(os, 'sched_setaffinity'): os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+    one_cpu = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n" * (
+        sys.platform == "linux"
+    )
     models = [MODEL, *sorted(MODELS.glob("v331/*")), GOLDEN.parent / "sequences"]
     other = {"PYTHONHASHSEED": "2", "PYTHONMALLOC": "malloc", "OARLOCK_CPU": "sse2"}
     first, second = (

@@ -130,8 +130,10 @@ class _Build:
                 f"-mcpu={cpu}",
                 "-g0",
             ]
-        elif self.target.arch == "x86" and "clang" not in self._run("--version"):
-            flags.append("--param=avoid-fma-max-bits=0")  # or GCC splits a lone accumulator's FMA
+        elif self.target.arch == "x86":
+            flags.append("-march=x86-64")  # some systems' compilers assume AVX2, but code may travel
+            if "clang" not in self._run("--version"):
+                flags.append("--param=avoid-fma-max-bits=0")  # or GCC splits a lone accumulator's FMA
         return flags + extra_flags()
 
     def _run(self, *arguments: str) -> str:
