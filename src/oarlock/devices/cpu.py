@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -72,10 +73,14 @@ def _cgroup_folders(root: Path) -> Iterator[Path]:
         if len(mount) < 5 or not filesystem or filesystem[0] not in groups:
             continue
         # In a container the mount starts part of the way down the hierarchy.
-        path, mounted = groups[filesystem[0]], mount[3]
+        path, mounted = groups[filesystem[0]], _unescaped(mount[3])
         below = path.relative_to(mounted) if path.is_relative_to(mounted) else PurePosixPath()
         for folder in (below, *below.parents):
-            yield root / mount[4].lstrip("/") / folder
+            yield root / _unescaped(mount[4]).lstrip("/") / folder
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
 
 def _read(path: Path) -> str:
