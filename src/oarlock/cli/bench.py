@@ -114,7 +114,7 @@ def _time(model: oarlock.Model, feeds: Mapping[str, object], runs: int | None) -
 
 def _row(timing: Timing, total: float) -> dict[str, Any]:
     kernel = timing.kernel
-    is_rated = isinstance(kernel.flops, int) and kernel.flops and timing.seconds
+    flops = kernel.flops if isinstance(kernel.flops, int) else 0
     return {
         "name": kernel.name,
         "native": timing.is_native,
@@ -122,7 +122,7 @@ def _row(timing: Timing, total: float) -> dict[str, Any]:
         "result": str(kernel.result),
         "seconds": timing.seconds,
         "share": timing.seconds / total if total else 0.0,
-        "gflops": int(kernel.flops) / timing.seconds / 1e9 if is_rated else None,
+        "gflops": flops / timing.seconds / 1e9 if flops and timing.seconds else None,
     }
 
 

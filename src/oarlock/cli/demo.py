@@ -24,7 +24,7 @@ def demo(json: options.Json = False) -> None:
     load_seconds = time.perf_counter() - started
     guide = Guide(locate(MODEL).config)
     inputs = Feeder(model.inputs, guide).file(PICTURE.read_bytes(), PICTURE.suffix)
-    (line,) = guide.decoder()([model.run(inputs)[0].numpy()], None).lines or ()
+    (line,) = guide.decoder()([model.run(inputs)[0].numpy()], None).lines or []
     run_seconds = statistics.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=_TIMED_RUNS))
     if json:
         times = {"load_seconds": load_seconds, "run_seconds": run_seconds}

@@ -130,7 +130,7 @@ def _save(outputs: Mapping[str, Array], path: Path) -> None:
         if path.suffix.lower() == ".npz":
             write_npz(file, outputs)
         elif len(outputs) == 1:
-            np.save(file, *outputs.values())
+            np.save(file, next(iter(outputs.values())))
         else:
             raise OarlockError(f"the model has {len(outputs)} outputs, which need a .npz file")
 

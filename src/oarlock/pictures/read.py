@@ -4,7 +4,7 @@ import io
 import struct
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
@@ -22,7 +22,7 @@ def decode_picture(content: bytes) -> Array:
             check_size(*picture.size)
             ImageOps.exif_transpose(picture, in_place=True)
             return np.stack([np.asarray(plane) for plane in _as_rgb(picture).split()])
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         found = recognise(content[:512]) or "damaged, or of another kind"
         raise OarlockError(f"it is {found}; expected a picture ({', '.join(_FORMATS)})") from None
     except Image.DecompressionBombError:

@@ -35,7 +35,7 @@ class Resampler:
         check_size(width, max(height, old_height))
         if self.by_pillow:
             resample = _PILLOW_FILTERS[self.method]
-            return np.stack([Image.fromarray(plane).resize((width, height), resample) for plane in planes])
+            return np.array([Image.fromarray(plane).resize((width, height), resample) for plane in planes])
         taps = _TAPS[self.method]
         if self.method == "area" and (width > old_width or height > old_height):
             taps = _enlarging_area
@@ -52,7 +52,8 @@ def _blend(planes: Array, taps: Taps, axis: int) -> Array:
         planes.take(where, axis, mode="clip") * (weight if axis == 2 else weight[:, None]).astype(np.float32)
         for where, weight in zip(*taps, strict=True)
     )
-    return sum(terms, next(terms))
+    result: Array = sum(terms, next(terms))
+    return result
 
 
 def _linear_in_fixed_point(planes: Array, columns: Taps, rows: Taps) -> Array:

@@ -106,7 +106,7 @@ class Settings:
         values = value if isinstance(value, list) else [value]
         if len(values) in counts and all(isinstance(text, str) for text in values):
             with suppress(ValueError):
-                return tuple(parse_number(text) for text in values)
+                return tuple(parse_number(str(text)) for text in values)
         raise self.wrong(key, "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} numbers")
 
     def size(self, key: str, default: int | None = None) -> int:
