@@ -21,7 +21,7 @@ from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError, ShapeError, quoted, suggestion
 from oarlock.core.symbolic import Dim, Sym, evaluate, format_shape, substitute
 
-_NOWHERE = np.zeros(512, np.uint8)  # what an empty array points to: a failed bounds check reads element 0
+NOWHERE = np.zeros(512, np.uint8)  # what an empty array points to: a failed bounds check reads element 0
 _OVERLAP_EFFORT = 10_000
 
 
@@ -87,6 +87,9 @@ class CompiledFunction:
                     f"{self._label} cannot tell the size {quoted(name)} from its arrays: pass it by keyword"
                 )
         self._check_overlap(arrays)
+        self._invoke(addresses, known)
+
+    def _invoke(self, addresses: Sequence[int], known: Mapping[str, int]) -> None:
         context = library.Context(parallel=self._parallel, threads=self._threads)
         self._entry(
             *[ctypes.addressof(context)] * self._takes_context, *addresses, *map(known.get, self._names)
@@ -100,20 +103,20 @@ class CompiledFunction:
     def _about(self, buffer: Buffer) -> str:
         return f"The argument {quoted(buffer.name)} of {quoted(self._function.name)}"
 
-    def _as_array(self, buffer: Buffer, argument: object) -> Array:
+    def _viewed(self, buffer: Buffer, argument: object) -> Array:
         if isinstance(argument, np.ndarray):  # NumPy's own export refuses bfloat16
-            array = argument
-        elif dlpack.is_source(argument):
-            borrowed = dlpack.borrow(argument, copy=False)
-            if not get_device(borrowed.place).host_accessible:
-                raise OarlockError(
-                    f"{self._about(buffer)} is on {borrowed.place}, but must be in host memory"
-                )
-            array = _view(borrowed)
-        else:
+            return argument
+        if not dlpack.is_source(argument):
             raise OarlockError(
                 f"{self._about(buffer)} must be a DLPack array, not a {type(argument).__name__}"
             )
+        borrowed = dlpack.borrow(argument, copy=False)
+        if not get_device(borrowed.place).host_accessible:
+            raise OarlockError(f"{self._about(buffer)} is on {borrowed.place}, but must be in host memory")
+        return _view(borrowed)
+
+    def _as_array(self, buffer: Buffer, argument: object) -> Array:
+        array = self._viewed(buffer, argument)
         if array.dtype != buffer.dtype:
             raise OarlockError(
                 f"{self._about(buffer)} must have the dtype {buffer.dtype}, but has {array.dtype}"
@@ -181,7 +184,7 @@ class CompiledFunction:
             raise OarlockError(
                 f"{self._about(buffer)} must be aligned to {buffer.alignment} bytes, but is not"
             )
-        return int(address if array.size else _NOWHERE.ctypes.data)
+        return int(address if array.size else NOWHERE.ctypes.data)
 
     def _check_overlap(self, arrays: Sequence[Array]) -> None:
         for (one, a), (other, b) in itertools.combinations(zip(self._buffers, arrays, strict=True), 2):

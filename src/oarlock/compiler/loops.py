@@ -24,6 +24,7 @@ class LoopKind(enum.Enum):
 
 
 GPU_AXES = tuple(kind for kind in LoopKind if "Idx" in kind.value)
+BLOCK_AXES, THREAD_AXES = GPU_AXES[:3], GPU_AXES[3:]
 
 
 @dataclass(frozen=True, eq=False, slots=True)

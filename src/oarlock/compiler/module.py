@@ -13,6 +13,7 @@ from oarlock.compiler.library import cached_image, load_library
 from oarlock.compiler.lowering import LoweredFunction, refusing_deep_formulas
 from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.place import as_place
 from oarlock.devices.cpu import default_threads
 
 _WITH_BUILTINS = "OARLOCK_WITH_BUILTINS"
@@ -66,8 +67,23 @@ class Module:
             lines += [*self._opening(file), *file.intrinsics.definitions.values(), "#endif"]
         return "\n".join([*lines, "#endif", ""])
 
-    def build(self, threads: int | None = None) -> BuiltModule:
-        """Compiles, through the cache. Parallel loops run on `threads`, by default one for each core."""
+    def cuda_source(self) -> str:
+        """A kernel for each tensor that is computed whole, in running order."""
+        from oarlock.compiler.cuda.module import CudaModule
+
+        return CudaModule(self.functions).source
+
+    def build(self, threads: int | None = None, place: str = "cpu") -> BuiltModule:
+        """Compiles, through the cache. Parallel loops run on `threads`, by default one for each core.
+
+        On a CUDA `place` the bound loops run on its grid, and the arrays must be there.
+        """
+        if as_place(place).kind == "cuda":
+            from oarlock.compiler.cuda.module import CudaModule
+
+            return BuiltModule(self.name, CudaModule(self.functions).build(place))
+        if as_place(place) != "cpu":
+            raise OarlockError(f"A module is built for cpu or cuda:N, not for {as_place(place)}")
         if not self.target.runs_here:
             raise OarlockError(
                 f"The module {quoted(self.name)} is for {self.target}, which this machine ({Target.host()}) "

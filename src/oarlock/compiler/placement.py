@@ -9,6 +9,7 @@ from oarlock.compiler.domain import Domain, Region
 from oarlock.compiler.expr import Expr, Var
 from oarlock.compiler.inlining import Definition, Inliner
 from oarlock.compiler.linear import Linear, linear
+from oarlock.compiler.loops import THREAD_AXES
 from oarlock.compiler.stage import Loop, Stage, Stages
 from oarlock.compiler.tensor import Read, Tensor
 from oarlock.compiler.walk import subexpressions
@@ -73,7 +74,11 @@ class Group:
         fixed: set[Var] = set()
         for stage, loop in _hosts(guest):
             variables = self.domains[stage].variables
-            fixed.update(variables[outer] for outer in stage.loops[: stage.loops.index(loop) + 1])
+            for outer in stage.loops[: stage.loops.index(loop) + 1]:
+                if (
+                    guest.scope != "shared" or outer.kind not in THREAD_AXES
+                ):  # it serves all threads of a block
+                    fixed.add(variables[outer])
         shape = guest.tensor.shape
         spans = [
             self._span([read.indices[axis] for read in reads], fixed) for axis in range(len(shape)) if reads

@@ -14,7 +14,6 @@ WARP = 32
 QUAD = 4  # float32 values that move in one instruction, if they are aligned to their size together
 QUAD_BYTES = 16
 MAX_THREADS = 1024
-MAX_SHARED_BYTES = 48 << 10
 Extents = tuple[Dim, Dim, Dim]
 
 
