@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -36,6 +37,15 @@ def assert_results(inputs, outputs):
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "extra `ray`" in refusal("batch", MODEL, MODEL, "-o", tmp_path, "--ray", "local")
+
+
+@needs_ray
+def test_an_address_that_cannot_work_is_refused_at_once(tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        dead = f"127.0.0.1:{unheard.getsockname()[1]}"
+        for address, cause in [(dead, "Cannot reach"), (f"ray://{dead}", "ray://"), ("locl", "HOST:PORT")]:
+            assert cause in refusal("batch", MODEL, MODEL, "-o", tmp_path, "--ray", address)
 
 
 @pytest.mark.slow

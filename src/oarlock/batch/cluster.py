@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,8 @@ class RayRunner:
             raise OarlockError(
                 "Ray Data does not run over ray://; start the job on a node, with HOST:PORT or auto"
             )
+        if address not in ("local", "auto"):
+            _knock(address)
         self._model, self._workers, self._address = model, workers, address
         self._tasks: list[Task] = []
         self._cleanup = ExitStack()
@@ -127,6 +130,17 @@ def _save(task: Task, result: bytes) -> str | None:
     except OarlockError as error:
         return str(error)
     return None
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a dead address for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 0xFFFF:
+        raise OarlockError(f"The Ray address {quoted(address)} is none of local, auto and HOST:PORT")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, UnicodeError) as error:
+        raise OarlockError(f"Cannot reach Ray at {quoted(address)}: {error}") from None
 
 
 @contextmanager

@@ -52,6 +52,6 @@ def main() -> None:
                 stream.reconfigure(errors="backslashreplace")
         try:
             app(prog_name="oarlock")
-        except OarlockError as error:
+        except (OarlockError, OSError) as error:
             complain("error", error)
             sys.exit(1)
