@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 def run(
     model: options.ModelPath,
     file: Annotated[
-        Path | None, Argument(help="A picture, a .npy for the only input, or a .npz of inputs by name.")
+        Path | None,
+        Argument(metavar="FILE", help="A picture, a .npy for the only input, or a .npz of inputs by name."),
     ] = None,
     inputs: Annotated[
         list[str] | None, Option("--input", "-i", metavar="NAME=FILE", help="One input, from a .npy file.")

@@ -16,12 +16,12 @@ from rich.text import Text
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNWRAPPED = 10_000
+_ERRORS = Console(stderr=True, highlight=False)  # shared with the bar, so that a complaint goes above it
 
 
-def console(errors: bool = False) -> Console:
+def console() -> Console:
     """In a file or a pipe nothing is wrapped or cut."""
-    width = None if (sys.stderr if errors else sys.stdout).isatty() else _UNWRAPPED
-    return Console(stderr=errors, width=width, markup=False, emoji=False, highlight=False)
+    return Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False)
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -34,9 +34,7 @@ def say(value: object = "", style: str = "") -> None:
 
 def complain(kind: str, message: object) -> None:
     lines = Text("\n").join(plain(line) for line in str(message).split("\n"))
-    console(errors=True).print(
-        plain(f"{kind}:", "bold red" if kind == "error" else "yellow"), lines, soft_wrap=True
-    )
+    _ERRORS.print(plain(f"{kind}:", "bold red" if kind == "error" else "yellow"), lines, soft_wrap=True)
 
 
 def print_json(document: object) -> None:
@@ -78,7 +76,7 @@ def progress(description: str) -> Iterator[Meter]:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = description, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=Console(file=sys.stderr), transient=True, redirect_stdout=False)
+    bar = Progress(*columns, console=_ERRORS, transient=True, redirect_stdout=False)
     task = bar.add_task("", total=None)
 
     def report(done: int, total: int | None) -> None:
