@@ -82,6 +82,16 @@ def a_detector_head(b):
     return b.add(Sigmoid(), b.deconv(y, 1, 2, 2))
 
 
+@runs_as("winograd", "window")
+def a_widening_layer_is_computed_into_the_band(b):
+    return [b.conv(b.activate(b.conv(image(b, 6), 18)), 24, 3, stride=stride) for stride in (1, 2)]
+
+
+@runs_as("window", "pointwise")
+def folded_reductions(b):
+    return b.shift(b.conv(image(b, 32), 2, (1, 3))), b.shift(b.conv(image(b, 26), 20))
+
+
 @runs_as("pointwise")
 def a_lateral_connection(b):
     return b.add(Add(), b.conv(b.input(N, 2 * H, 3 * W, 5), 17), b.add(Upsample((2, 3)), image(b, 17)))

@@ -9,11 +9,11 @@ import numpy as np
 from oarlock.backends.cpu.band import Band
 from oarlock.backends.cpu.gemm import Fetch, Rows, multiply
 from oarlock.backends.cpu.images import Image, Merging
+from oarlock.backends.cpu.maps import MapStage
 from oarlock.backends.cpu.panels import Panels
 from oarlock.backends.cpu.stage import (
     CACHED_WEIGHT_BYTES,
     Lookahead,
-    MapStage,
     PixelStage,
     Stage,
     Task,
@@ -116,27 +116,29 @@ class PointwiseStage(PixelStage):
 class WindowStage(Stage):
     """Any window, from a padded band of the input. The taps are the outer loops of the reduction."""
 
-    is_spatial = shares_patches = True
+    is_spatial = True
 
-    def __init__(self, site: Site, group: Group, layer: Linear) -> None:
+    def __init__(self, site: Site, group: Group, layer: Linear, feed: Stage | None) -> None:
         super().__init__(site, epilogue_of(site, group))
         self.layer, (down, across) = layer, layer.window.strides
-        self.band = Band(site, layer.x, group.feeds.get(layer.x), allow_planes=layer.window.groups == 1)
-        self.dtype = operand_dtype(site, layer) if self.band.planes is None else np.dtype(np.float32)
-        self.filters = _Filters(self, layer, self.dtype, planar=self.band.planes is not None)
+        self.band = Band(site, layer.x, feed, allow_planes=layer.window.groups == 1)
+        self.dtype = np.dtype(np.float32) if self.band.is_planar else operand_dtype(site, layer)
+        self.filters = _Filters(self, layer, self.dtype, self.band.is_planar)
         self.pixel_bytes = layer.inputs * self.dtype.itemsize * down * across
-        self.least_rows = 2 * (reach(layer, 0, 1) - 1) // down or 1
+        self.shares_patches = feed is None or not feed.weight_bytes
+        self.least_rows = (2 if self.shares_patches else 4) * (reach(layer, 0, 1) - 1) // down or 1
 
     def emit(self, task: Task, sink: Image) -> None:
         site, layer, window = self.site, self.layer, self.layer.window
-        size = reach(layer, 0, task.most_rows) * reach(layer, 1, task.most_columns) * layer.inputs
-        band = self.band.fill(site.scratch("band", size, self.dtype), window_of(site, layer, task.patch))
+        rows, columns = reach(layer, 0, task.most_rows), reach(layer, 1, task.most_columns)
+        scratch = site.scratch("band", rows * columns * layer.inputs, self.dtype)
+        band = self.band.fill(scratch, Task(window_of(site, layer, task.patch), rows, columns))
         _, row, pixel, channel = map(as_expr, band.strides)
         strides = (0, row * window.strides[0], pixel * window.strides[1], channel)
         origin = band.index(0, -window.padding[0][0], -window.padding[1][0])
         height, width = layer.filters.shape[2:]
         loops: Loops = [(height, row * window.dilations[0]), (width, pixel * window.dilations[1])]
-        if self.band.planes is not None:
+        if self.band.is_planar:
             loops.insert(0, (layer.inputs, channel))
         elif self.filters.groups == window.dilations[1] == 1:  # a row of the window is one run of memory
             loops[1] = (width * layer.inputs, 1)

@@ -11,10 +11,10 @@ import numpy as np
 
 from oarlock.backends.cpu.epilogue import Line
 from oarlock.backends.cpu.images import Image, Patch
-from oarlock.backends.cpu.stage import Input, Lookahead, Stage, Task, epilogue_of, reach, window_of
+from oarlock.backends.cpu.stage import Input, Lookahead, Stage, Task, epilogue_of, inside, reach, window_of
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand
-from oarlock.compiler.maths import ceil_div, clamp, maximum, minimum
+from oarlock.compiler.maths import ceil_div, maximum, minimum
 from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
@@ -42,7 +42,8 @@ class DepthwiseStage(Stage):
 
     def emit(self, task: Task, sink: Image) -> None:
         site, patch = self.site, task.patch
-        needed = self._needed(task)
+        window = inside(site, window_of(site, self.layer, patch), self.layer.x.shape)
+        needed = Task(window, reach(self.layer, 0, task.most_rows), reach(self.layer, 1, task.most_columns))
         source = self.input.covering(needed)
         loops = [
             site.range(patch.top, patch.top + patch.rows, name="y"),
@@ -55,19 +56,6 @@ class DepthwiseStage(Stage):
 
     def lookahead(self, patch: Patch) -> Lookahead | None:
         return self.input.lookahead(window_of(self.site, self.layer, patch))
-
-    def _needed(self, task: Task) -> Task:
-        """The part of the patch's window that lies inside the input."""
-        site, layer, (_, height, width, _) = self.site, self.layer, self.layer.x.shape
-        window = window_of(site, layer, task.patch)
-        top, left = (
-            site.let("top", clamp(window.top, 0, height)),
-            site.let("left", clamp(window.left, 0, width)),
-        )
-        rows = site.let("rows", clamp(window.top + window.rows, top, height) - top)
-        columns = site.let("columns", clamp(window.left + window.columns, left, width) - left)
-        most = reach(layer, 0, task.most_rows), reach(layer, 1, task.most_columns)
-        return Task(Patch(window.image, top, rows, left, columns), *most)
 
     def _emit_run(self, source: Image, sink: Image, patch: Patch, needed: Patch, y: Expr, x: Expr) -> None:
         site, window, dilation = self.site, self.window, self.window.dilations[0]

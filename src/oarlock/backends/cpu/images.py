@@ -78,7 +78,7 @@ class Image:
     def address(self, n: Operand, y: Operand, x: Operand, c: Operand = 0) -> Expr:
         return self.buffer.address(self.index(n, y, x, c))
 
-    def from_channel(self, c: int) -> Image:
+    def from_channel(self, c: Operand) -> Image:
         return replace(self, origin=self.index(0, 0, 0, c))
 
 

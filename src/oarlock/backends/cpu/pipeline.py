@@ -85,5 +85,6 @@ def _patch_size(stage: Stage, height: Dim, width: Dim, wanted: Dim, is_streamed:
 
 
 def _evenly(extent: Dim, most: Dim, pieces: Dim, multiple: int) -> Dim:
-    """The size of equal pieces, at least `pieces` of them and none much above `most`."""
-    return round_up(maximum(ceil_div(extent, maximum(ceil_div(extent, most), pieces)), 1), multiple)
+    """The size of equal pieces, none much above `most`. Their number is a multiple of `pieces`, if it can be."""
+    count = ceil_div(maximum(ceil_div(extent, most), 1), pieces) * pieces
+    return round_up(maximum(ceil_div(extent, maximum(count, 1)), 1), multiple)

@@ -7,8 +7,9 @@ import numpy as np
 from oarlock.backends.cpu.batched import BatchedStage
 from oarlock.backends.cpu.dense import PointwiseStage, WindowStage, operand_dtype
 from oarlock.backends.cpu.depthwise import DepthwiseStage
+from oarlock.backends.cpu.maps import ConcatStage, MapStage
 from oarlock.backends.cpu.softmax import SoftmaxStage
-from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, MapStage, Stage
+from oarlock.backends.cpu.stage import CACHED_WEIGHT_BYTES, Stage, reach
 from oarlock.backends.cpu.winograd import WinogradStage, tile_size
 from oarlock.backends.site import Site
 from oarlock.ops.matmul import Matmul
@@ -29,12 +30,18 @@ def has_stage(group: Group) -> bool:
 def stage_for(site: Site, group: Group) -> Stage:
     if group.anchor is None:
         return MapStage.of(site, group.outputs[0], group)
-    layer = _layer(group)
+    if group.is_concat:
+        parts = [MapStage.of(site, part, group.feeds.get(part)) for part in group.anchor.inputs]
+        return ConcatStage(site, group.outputs[0], parts)
+    layer, producer = _layer(group), group.feeds.get(group.anchor.inputs[0])
+    feed = producer and stage_for(site, producer)
     if layer is not None and not layer.is_depthwise and not layer.is_per_pixel:
         side = tile_size(layer, direct_speed=1 if operand_dtype(site, layer) == np.float32 else 2)
-        return WindowStage(site, group, layer) if side is None else WinogradStage(site, group, layer, side)
-    producer = group.feeds.get(group.anchor.inputs[0])
-    feed = producer and stage_for(site, producer)
+        return (
+            WindowStage(site, group, layer, feed)
+            if side is None
+            else WinogradStage(site, group, layer, feed, side)
+        )
     if layer is not None:
         return (DepthwiseStage if layer.is_depthwise else PointwiseStage)(site, group, layer, feed)
     return (SoftmaxStage if _is_softmax(group) else BatchedStage)(site, group, feed)
@@ -83,8 +90,11 @@ def _can_feed_layer(producer: Group, layer: Linear) -> bool:
             and sum(earlier.is_depthwise for earlier in chain) < _MOST_HALOS
         )
     weight_bytes = sum(each.filters.nbytes for each in (*chain, layer))
-    is_light = weight_bytes <= CACHED_WEIGHT_BYTES // 3 or (before.is_depthwise and len(chain) == 1)
-    return layer.is_per_pixel and is_light
+    is_light = weight_bytes <= CACHED_WEIGHT_BYTES // 3
+    if layer.is_per_pixel:
+        return is_light or (before.is_depthwise and len(chain) == 1)
+    is_widening = before.is_pointwise and before.inputs <= min(_DEEPEST_RECOMPUTED, before.outputs // 2)
+    return is_light and is_widening and len(chain) == 1 and reach(layer, 0, 1) <= 3
 
 
 def _layer(group: Group) -> Linear | None:

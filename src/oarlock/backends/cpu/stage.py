@@ -12,7 +12,7 @@ from oarlock.backends.cpu.gemm import Fetch
 from oarlock.backends.cpu.images import Image, Merging, Patch, as_image_shape
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand, as_expr, select
-from oarlock.compiler.maths import ceil_div, maximum, minimum
+from oarlock.compiler.maths import ceil_div, clamp, maximum, minimum
 from oarlock.core.allocator import ALIGNMENT
 from oarlock.core.symbolic import Dim, Shape, round_up
 from oarlock.graph.graph import Value
@@ -144,38 +144,17 @@ def window_of(site: Site, layer: Linear, patch: Patch) -> Patch:
     )
 
 
+def inside(site: Site, patch: Patch, shape: Shape) -> Patch:
+    """The part of a patch that lies inside an image of this shape. It may be empty."""
+    _, height, width, _ = shape
+    top, left = site.let("top", clamp(patch.top, 0, height)), site.let("left", clamp(patch.left, 0, width))
+    rows = site.let("rows", clamp(patch.top + patch.rows, top, height) - top)
+    columns = site.let("columns", clamp(patch.left + patch.columns, left, width) - left)
+    return Patch(patch.image, top, rows, left, columns)
+
+
 def epilogue_of(site: Site, group: Group) -> Epilogue:
     return Epilogue(site, group.nodes, group.outputs[0], group.anchor.output if group.anchor else None)
-
-
-class MapStage(Stage):
-    """Elementwise ops alone, or a plain copy. The channels are static."""
-
-    @classmethod
-    def of(cls, site: Site, value: Value, group: Group | None) -> MapStage:
-        return cls(site, Epilogue(site, group.nodes if group else [], value))
-
-    def emit(self, task: Task, sink: Image) -> None:
-        patch = task.patch
-        with self.site.range(patch.top, patch.top + patch.rows, name="y") as y:
-            self.emit_line(sink, patch.image, y, patch.left, patch.columns)
-
-    def lookahead(self, patch: Patch) -> Lookahead | None:
-        for image in self.epilogue.operands.values():
-            if image.varies_along_line and image.varies_by_channel and image.repeats == (1, 1):
-                return Lookahead(self.site, image, patch)
-        return None
-
-    def emit_line(self, sink: Image, n: Operand, y: Operand, left: Operand, columns: Expr) -> None:
-        site, channels = self.site, self.shape[3]
-        assert isinstance(channels, int)
-        whole = channels - channels % site.lanes
-        line = self.epilogue.line(sink, n, y, left)
-        with site.range(columns, name="x") as x:
-            with site.range(whole, step=site.lanes, name="c") as c:
-                line.finish([None], x, c)
-            if whole < channels:
-                line.finish([None], x, whole, channels - whole)
 
 
 def merged_lines(site: Site, patch: Patch, width: Dim, merging: Merging) -> tuple[Expr, Expr]:

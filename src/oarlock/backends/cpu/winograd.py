@@ -68,14 +68,14 @@ def _matrices(side: int) -> tuple[Array, Array, Array]:
 
 
 class WinogradStage(Stage):
-    is_spatial = shares_patches = True
+    is_spatial = True
 
-    def __init__(self, site: Site, group: Group, layer: Linear, side: int) -> None:
+    def __init__(self, site: Site, group: Group, layer: Linear, feed: Stage | None, side: int) -> None:
         super().__init__(site, epilogue_of(site, group))
         self.layer, self.side, self.span = layer, side, side + 2
-        feed = group.feeds.get(layer.x)
+        self.shares_patches = feed is None or not feed.weight_bytes
         self.band = Band(site, layer.x, feed)
-        self.source = None if feed else self.band.parts[0].epilogue.operands[layer.x]
+        self.source = None if feed else Image.of(site.read(layer.x, contiguous=True), layer.x.shape)
         self.panels = Panels.choose(site.target, layer.outputs, layer.inputs, layer.inputs)
         g = _matrices(side)[1]
         transformed = np.kron(g, g) @ layer.filters.transpose(2, 3, 1, 0).reshape(9, -1)
@@ -86,7 +86,8 @@ class WinogradStage(Stage):
         self.tiles = (
             32 if self.is_streamed else 24 if layer.inputs <= 32 else 12 if self.panels.fold == 1 else 16
         )
-        self.grain, self.least_rows, self.most_pixels = side, side, self.tiles * side * side
+        self.grain, self.most_pixels = side, self.tiles * side * side
+        self.least_rows = 2 * side if feed else side
         self.pixel = round_up(layer.inputs, site.lanes)
         # The odd cache line keeps the positions of one tile out of each other's cache sets.
         self.input_plane = self.tiles * self.pixel + 16
@@ -98,9 +99,7 @@ class WinogradStage(Stage):
         down = site.let("down", ceil_div(patch.rows, self.side))
         inputs = site.scratch("transformed", positions * self.input_plane)
         products = site.scratch("product", positions * self.product_plane)
-        band = site.scratch("band", positions * self.layer.inputs)
-        with site.range(down, name="ty") as ty, site.range(across, name="tx") as tx:
-            self._transform_input(patch, ty, tx, band, inputs.address((ty * across + tx) * self.pixel))
+        self._transform_inputs(task, down, across, inputs)
         ahead = task.following and self.band.lookahead(window_of(site, self.layer, task.following))
         with site.range(*task.panels or (0, self.panel_count), name="panel") as panel:
             self._multiply(panel, inputs, products, across * down, ahead)
@@ -131,18 +130,24 @@ class WinogradStage(Stage):
                     fetch,
                 )
 
-    def _transform_input(self, patch: Patch, ty: Expr, tx: Expr, band: Buffer, target: Expr) -> None:
-        site, span, (_, height, width, _) = self.site, self.span, self.layer.x.shape
-        (above, _), (before, _) = self.layer.window.padding
-        top = site.let("top", patch.top + ty * self.side - above)
-        left = site.let("left", patch.left + tx * self.side - before)
-        is_inside = (top >= 0) & (left >= 0) & (top + span <= height) & (left + span <= width)
-        with site.if_(is_inside if self.source else False):
-            if self.source:
-                self._spread(self.source, self.source.address(patch.image, top, left), target)
-        with site.else_():
-            padded = self.band.fill(band, Patch(patch.image, top, as_expr(span), left, as_expr(span)))
-            self._spread(padded, band.address(), target)
+    def _transform_inputs(self, task: Task, down: Expr, across: Expr, inputs: Buffer) -> None:
+        """A feed fills a band for the whole patch. Otherwise only the tiles on the border need one."""
+        site, side, span, n = self.site, self.side, self.span, task.patch.image
+        (_, height, width, channels), source = self.layer.x.shape, self.source
+        window = window_of(site, self.layer, replace(task.patch, rows=down * side, columns=across * side))
+        most = (span, span) if source else (task.most_rows + span, task.most_columns + span)
+        scratch = site.scratch("band", most[0] * most[1] * channels)
+        image = source or self.band.fill(scratch, Task(window, *most))
+        with site.range(down, name="ty") as ty, site.range(across, name="tx") as tx:
+            top, left = site.let("top", window.top + ty * side), site.let("left", window.left + tx * side)
+            target = inputs.address((ty * across + tx) * self.pixel)
+            is_inside = (top >= 0) & (left >= 0) & (top + span <= height) & (left + span <= width)
+            with site.if_(is_inside if source else True):
+                self._spread(image, image.address(n, top, left), target)
+            if source:
+                with site.else_():
+                    tile = Task(Patch(n, top, as_expr(span), left, as_expr(span)), span, span)
+                    self._spread(self.band.fill(scratch, tile), scratch.address(), target)
 
     def _spread(self, image: Image, corner: Expr, target: Expr) -> None:
         """B' d B for all the channels of one tile."""
