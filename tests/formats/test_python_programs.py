@@ -45,7 +45,7 @@ def test_as_paddle_3_writes_it(function, engine, saved):
     assert_runs_as_python(ol.load(saved(function), engine=engine), function)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["reference", pytest.param("compiled", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("function", programs.IN_PADDLE_2)
 def test_as_paddle_2_wrote_it(function, engine):
     assert_runs_as_python(ol.load(RECORDED / function.__name__, engine=engine), function)
