@@ -134,7 +134,7 @@ class _Lowering:
             tuple(dict.fromkeys(node.origin for node in nodes)),
         )
         info = KernelInfo(function.name, ops, group.outputs[0].type, flops, origins)
-        launch = Launch(function, arguments, info)
+        launch = Launch(function, arguments, info, site.scratches)
         result = self.locations[group.outputs[0]]
         if all(isinstance(node.op, Elementwise) for node in nodes) and result == Location.whole(
             result.storage

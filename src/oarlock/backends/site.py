@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -16,13 +16,18 @@ from oarlock.compiler.maths import worker_index
 from oarlock.compiler.target import Target
 from oarlock.compiler.walk import free_names, with_sizes_as_parameters
 from oarlock.core.allocator import ALIGNMENT
-from oarlock.core.symbolic import Dim, round_up, symbol
+from oarlock.core.symbolic import Dim, round_up, symbol, total
 from oarlock.graph.graph import Node, Value
 from oarlock.graph.types import Array, TensorType
 from oarlock.passes.fusion import Group
 from oarlock.passes.placement import Location, Storage
 
-THREADS = symbol("threads")
+# The driver binds these two.
+THREADS, SCRATCH_PITCH = symbol("threads"), symbol("scratch pitch")
+
+
+def scratch_bytes(scratches: Iterable[TensorType]) -> Dim:
+    return total(round_up(type.size * type.dtype.itemsize, ALIGNMENT) for type in scratches)
 
 
 class Backend(Protocol):
@@ -60,6 +65,8 @@ class Site(LoopBuilder):
         self.backend, self._memory = backend, memory
         self.target, self.lanes = backend.target, backend.target.lanes
         self.locations: dict[Buffer, Location] = {}
+        self.scratches: list[TensorType] = []
+        self._scratch: Buffer | None = None
 
     def read(self, value: Value, contiguous: bool = False, name: str = "input") -> Buffer:
         """With `contiguous`, the last axis has stride 1 or size 1, even if that takes a copy."""
@@ -74,10 +81,12 @@ class Site(LoopBuilder):
 
     def scratch(self, name: str, size: Dim, dtype: Any = np.float32) -> Buffer:
         """Aligned memory of the running thread's own. Ask for it inside the parallel loop."""
-        share = round_up(size, ALIGNMENT // np.dtype(dtype).itemsize)
-        return self.alias(
-            name, self.workspace(f"{name}s", THREADS * share, dtype).address(worker_index() * share)
-        )
+        if self._scratch is None:
+            whole = Storage(TensorType((THREADS * SCRATCH_PITCH,), np.dtype(np.uint8)), "scratch")
+            self._scratch = self.buffer("scratch", Location.whole(whole))
+        start = worker_index() * SCRATCH_PITCH + scratch_bytes(self.scratches)
+        self.scratches.append(TensorType((size,), np.dtype(dtype)))
+        return self.alias(name, self._scratch.address(start), dtype)
 
     def workspace(self, name: str, size: Dim, dtype: Any = np.float32) -> Buffer:
         """Aligned memory that all threads share, for as long as the kernel runs."""

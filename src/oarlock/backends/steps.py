@@ -22,6 +22,7 @@ class Launch:
     function: Function
     arguments: list[Location]
     info: KernelInfo
+    scratches: Sequence[TensorType] = ()  # what each thread needs
     # A new buffer that may take the place of any of these others, if this launch is their last reader.
     in_place: tuple[Storage, list[Storage]] | None = None
 

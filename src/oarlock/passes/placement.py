@@ -25,7 +25,7 @@ class Storage:
     """A dense block of memory. `position` is the number of an argument, or the byte offset in the weights."""
 
     type: TensorType
-    kind: Literal["arena", "argument", "weights"] = "arena"
+    kind: Literal["arena", "argument", "weights", "scratch"] = "arena"
     position: int = 0
 
     @property

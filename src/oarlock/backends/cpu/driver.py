@@ -12,8 +12,8 @@ import numpy as np
 
 from oarlock.backends.contract import ARENA, ARENA_BYTES, ARGUMENTS, SHAPES, STATUS, TOO_LARGE, WEIGHTS
 from oarlock.backends.lifetimes import lifetimes
-from oarlock.backends.site import THREADS
-from oarlock.backends.steps import Branch, Launch, Step, Weights
+from oarlock.backends.site import SCRATCH_PITCH, THREADS, scratch_bytes
+from oarlock.backends.steps import Branch, Launch, Step, Weights, launches
 from oarlock.compiler import maths
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.builder import LoopBuilder
@@ -28,11 +28,19 @@ from oarlock.graph.types import DType, TensorType
 from oarlock.passes.arena import stacking
 from oarlock.passes.placement import Location
 
+# Each thread's scratch lies at the start of the arena, in the same place for every kernel, so that it stays in
+# that thread's cache. The hardware's prefetchers run far ahead of a strided loop; without a gap, they take
+# lines from the next thread, which cost a text detector a fifth of its speed on Zen 5.
+_SCRATCH_GAP = 512 << 10
+
 
 class Driver:
     def __init__(self, name: str, block: Block, steps: Sequence[Step], weights: Weights) -> None:
         self._block, self._weights = block, weights
         self._buffers, self._numbers = lifetimes(steps)
+        self._scratches = list(
+            dict.fromkeys(tuple(launch.scratches) for launch in launches(steps) if launch.scratches)
+        )
         self._shapes = [size for value in block.results for size in value.shape]
         self._offsets = SHAPES + len(self._shapes)
         self._ends = self._offsets + len(self._buffers)
@@ -61,11 +69,15 @@ class Driver:
                 b.store(table, STATUS, number + 1)
                 b.leave()
         types = [storage.type for storage in self._numbers] + [value.type for value in self._block.results]
+        types += [type for scratches in self._scratches for type in scratches]
         b.store(table, STATUS, TOO_LARGE)
         for type in dict.fromkeys(types):
             is_too_large = _is_too_large(type, size)
             with b.if_(is_too_large):
                 b.leave()
+        pitch = size.known[SCRATCH_PITCH] = b.variable("pitch", 0)
+        for scratches in self._scratches:
+            b.assign(pitch, maths.maximum(pitch, size(scratch_bytes(scratches)) + _SCRATCH_GAP))
         for slot, dim in [
             *enumerate(self._shapes, SHAPES),
             *((slot, dim) for dim, slot in self._slots.items()),
@@ -73,20 +85,21 @@ class Driver:
             b.store(table, slot, size(dim))
         for number, buffer in enumerate(self._buffers):
             b.store(table, self._ends + number, size(buffer.nbytes))
-        arena = self._stack(b, table, b.alias("weights", pointers.load(WEIGHTS), np.int32))
+        weights = b.alias("weights", pointers.load(WEIGHTS), np.int32)
+        arena = self._stack(b, table, weights, bottom=b.let("bottom", pitch * size(THREADS)))
         b.store(table, ARENA_BYTES, arena)
         with b.if_(arena <= limits.MAX_RUN_BYTES):
             b.store(table, STATUS, 0)
         return b.function(name, [given, pointers])
 
-    def _stack(self, b: LoopBuilder, table: Buffer, weights: Buffer) -> Expr:
+    def _stack(self, b: LoopBuilder, table: Buffer, weights: Buffer, bottom: Expr) -> Expr:
         """Turn each buffer's size into its offset and its end. The order lies among the weights, as a list."""
         rows = [n for number, below in stacking(self._buffers) for n in (number, len(below), *below)]
         start = self._weights.add(np.array(rows, np.int32)).storage.position // 4
-        at, top = b.variable("at", start), b.variable("top", 0)
+        at, top = b.variable("at", start), b.variable("top", bottom)
         with b.while_(at < start + len(rows)):
             number, count = b.let("number", weights.load(at)), b.let("count", weights.load(at + 1))
-            offset = b.variable("offset", 0)
+            offset = b.variable("offset", bottom)
             with b.range(count.astype(np.int64)) as i:
                 b.assign(offset, maths.maximum(offset, table.load(weights.load(at + 2 + i) + self._ends)))
             end = b.let("end", (offset + table.load(number + self._ends) + (ALIGNMENT - 1)) & -ALIGNMENT)
@@ -116,8 +129,8 @@ class _Sizes:
         return self.known[size] if isinstance(size, Sym) else as_expr(size)
 
     def _atom(self, atom: Atom) -> Expr:
-        if atom == THREADS.atom:
-            return self.known[THREADS]
+        if atom in (THREADS.atom, SCRATCH_PITCH.atom):
+            return self.known[THREADS if atom == THREADS.atom else SCRATCH_PITCH]
         if atom not in self.known:
             if atom.kind == "symbol":
                 self.symbols.append(atom.name)
@@ -178,7 +191,7 @@ class _Run:
 
     def _address(self, location: Location) -> Expr:
         storage, dtype = location.storage, location.storage.type.dtype
-        pointer = {"arena": ARENA, "weights": WEIGHTS, "argument": ARGUMENTS + storage.position}[storage.kind]
+        pointer = {"weights": WEIGHTS, "argument": ARGUMENTS + storage.position}.get(storage.kind, ARENA)
         if (pointer, dtype) not in self.bases:
             self.bases[pointer, dtype] = self.header.alias(storage.kind, self.pointers.load(pointer), dtype)
         start = as_expr(storage.position // dtype.itemsize if storage.kind == "weights" else 0)

@@ -13,6 +13,7 @@ from oarlock.core.symbolic import Dim, ceil_div, maximum, minimum, round_up
 _PATCH_BYTES = 128_000
 _STREAMED_PATCH_BYTES = 400_000  # weights from beyond L2 are fetched again for every patch
 _LEAST_STREAMED_PIXELS = 96
+_LEAST_OWN_PIXELS = 90
 _TASKS_PER_THREAD = 4
 _LEAST_TASK_FLOPS = 400_000  # two microseconds or so; less is not worth another thread
 
@@ -30,18 +31,19 @@ def run_in_patches(site: Site, stage: Stage, sink: Image, flops: Dim) -> None:
     tasks = maximum(
         minimum(THREADS * (1 if is_streamed else _TASKS_PER_THREAD), flops // _LEAST_TASK_FLOPS), 1
     )
-    # Where weights are the larger part, threads do better to split them than to split the pixels.
-    wanted = 1 if is_streamed and by_panels else ceil_div(tasks, maximum(images, 1))
+    # Threads that split the pixels each read all the weights, and those that split the panels each read all
+    # the pixels, half of them from another core. The second is better only where there are few pixels.
+    least = _LEAST_OWN_PIXELS * stage.grain if is_streamed and by_panels else 1
+    by_pixels = maximum(minimum(images * height * width // least, tasks), 1)
+    is_uneven = minimum(images % by_pixels, 1) * minimum(maximum(images - 1, 0), 1)
+    wanted = ceil_div(by_pixels, maximum(images, 1)) * (1 + is_uneven)
     rows, columns = _patch_size(stage, height, width, wanted, is_streamed)
     bands, chunks = ceil_div(height, rows), ceil_div(width, columns)
     patches = images * bands * chunks
     shares: Dim = 1
     if by_panels:
-        # A few patches are all split, or one thread would be left with a patch more than the others.
-        spare = minimum(tasks, THREADS)
         shares = minimum(
-            maximum(spare - patches // 8, 1) if is_streamed else ceil_div(spare, maximum(patches, 1)),
-            stage.panel_count,
+            ceil_div(minimum(tasks, THREADS), maximum(minimum(by_pixels, patches), 1)), stage.panel_count
         )
 
     def patch_at(number: Expr) -> Patch:
