@@ -163,9 +163,9 @@ def on_missing_gpu(files):
         (lambda f: fed(f, X).clone().run(), ValueError, "No value was given for 'x0'"),
         (on_missing_gpu, RuntimeError, "(?i)cuda"),
         (
-            lambda f: inference.Config().enable_use_gpu(1, 0, inference.PrecisionType.Half),
+            lambda f: inference.Config().enable_use_gpu(1, 0, inference.PrecisionType.Int8),
             RuntimeError,
-            "Half",
+            "Int8",
         ),
         (lambda f: inference.Config().enable_tensorrt_engine(), NotImplementedError, "tensorrt"),
         (lambda f: inference.Config().enable_custom_device("npu"), NotImplementedError, "custom_device"),

@@ -106,15 +106,21 @@ def _threads() -> Finding:
 
 
 def _gpu() -> Finding:
-    from oarlock.core.device import get_device
+    from oarlock.compiler.cuda.nvrtc import cubin
+    from oarlock.devices.cuda import cuda_device
 
     try:
-        device = get_device("cuda:0")
+        device = cuda_device("cuda:0")
     except OarlockError as error:
         return Finding(
             "absent", str(error), "For an NVIDIA GPU, install its driver and Oarlock's extra `cuda`."
         )
-    return Finding("ok", str(getattr(device, "name", device.place)))
+    found = f"{device.name}, compute capability {device.capability / 10}"
+    try:
+        cubin("", device.capability)
+    except OarlockError as error:
+        return Finding("problem", f"{found}, but no code can be built for it", str(error))
+    return Finding("ok", found)
 
 
 def _cache() -> Finding:

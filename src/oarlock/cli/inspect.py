@@ -30,6 +30,7 @@ def inspect(
     shapes: options.Shapes = None,
     json: options.Json = False,
     params: options.Params = None,
+    place: options.Place = "cpu",
 ) -> None:
     """Show what a file holds, and how a model will run. With --shape, each kernel is timed too."""
     from oarlock.cli.page import render_page
@@ -40,7 +41,7 @@ def inspect(
     local, outline = local_path(path), None
     report = file_report(local)
     if report is None:
-        report, outline = model_report(locate(local, params), shapes or [])
+        report, outline = model_report(locate(local, params), shapes or [], place)
     elif shapes:
         raise OarlockError(f"--shape is for a model, but this is a {report['format']} file")
     if html:

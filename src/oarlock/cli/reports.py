@@ -54,7 +54,7 @@ def file_report(path: Path) -> Report | None:
     return None
 
 
-def model_report(source: ModelSource, shapes: list[str]) -> tuple[Report, Outline | None]:
+def model_report(source: ModelSource, shapes: list[str], place: str = "cpu") -> tuple[Report, Outline | None]:
     """The outline is None, and "obstacle" says why, if the model cannot run."""
     program = read_program(source)
     declared = [(name, program.declared[variable]) for name, variable in program.parameters.items()]
@@ -75,11 +75,11 @@ def model_report(source: ModelSource, shapes: list[str]) -> tuple[Report, Outlin
         graph = ParsedModel(source).graph()
     except UnsupportedError as error:
         return report | {"obstacle": str(error), "ops": _ops(program, [])}, None
-    outline = Outline(graph)
+    outline = Outline(graph, place=place)
     types = {op.origin: op.type for op in program.block.walk()}
     steps = [_step(step, types) for step in outline.steps]
     if shapes:
-        model = oarlock.load(source, engine="compiled")
+        model = oarlock.load(source, place=place, engine="compiled")
         _add_times(steps, outline.steps, profile(model, sample_inputs(model.inputs, shapes)))
     on_numpy = Counter(op for step in steps if step["kind"] == "numpy" for op in step["from"])
     return report | {

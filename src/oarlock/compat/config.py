@@ -21,7 +21,11 @@ class PrecisionType(enum.IntEnum):
     Bfloat16 = 3
 
 
-_GPU_PRECISIONS = {PrecisionType.Float32: "float32", PrecisionType.Bfloat16: "bfloat16"}
+_GPU_PRECISIONS = {
+    PrecisionType.Float32: "float32",
+    PrecisionType.Half: "float16",
+    PrecisionType.Bfloat16: "bfloat16",
+}
 _USE_CUDA = "it runs on the CPU, or on a CUDA GPU after enable_use_gpu"
 
 
@@ -108,7 +112,7 @@ class Config(Partial):
         if precision_mode not in _GPU_PRECISIONS:
             name = getattr(precision_mode, "name", precision_mode)
             raise UnimplementedError(
-                f"The precision {name} is not supported by Oarlock; use Float32 or Bfloat16"
+                f"The precision {name} is not supported by Oarlock; use Float32, Half or Bfloat16"
             )
         self._gpu, self._gpu_precision = _integer(device_id, "A GPU's id"), _GPU_PRECISIONS[precision_mode]
 

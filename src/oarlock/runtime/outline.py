@@ -11,11 +11,13 @@ from oarlock.backends.contract import KernelInfo
 from oarlock.backends.steps import launches
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.target import Target
+from oarlock.core.place import as_place
 from oarlock.graph.graph import Graph, Node, Value
 from oarlock.ops.base import Reindex
 from oarlock.ops.dims import Dims
 from oarlock.passes.placement import Location, Storage
 from oarlock.runtime.compilation import Lowered
+from oarlock.runtime.cuda.compilation import CudaLowered
 from oarlock.runtime.native import Native
 from oarlock.runtime.profile import numpy_info
 
@@ -31,10 +33,13 @@ class Step:
 
 
 class Outline:
-    """Making one needs no compiler. `graph` is used up."""
+    """Making one needs no compiler and no GPU. `graph` is used up."""
 
-    def __init__(self, graph: Graph, precision: str = "float32") -> None:
-        self._lowered = Lowered(graph, Target.host(), precision)
+    def __init__(self, graph: Graph, precision: str = "float32", place: str = "cpu") -> None:
+        is_for_gpu = as_place(place).kind == "cuda"
+        self._lowered = (
+            CudaLowered(graph, precision) if is_for_gpu else Lowered(graph, Target.host(), precision)
+        )
         self._writers: defaultdict[Value, list[int]] = defaultdict(list)
         self.steps: list[Step] = []
         self.regions = 0

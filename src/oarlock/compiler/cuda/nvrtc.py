@@ -63,4 +63,4 @@ def _call(function: str, *arguments: object) -> list[Any]:
         raise OarlockError('CUDA\'s compiler NVRTC was not found: run pip install "oarlock[cuda]"') from None
     if int(status):
         raise OarlockError(f"{function} failed with {status.name}")
-    return results
+    return list(results)

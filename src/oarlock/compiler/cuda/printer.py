@@ -56,7 +56,9 @@ class _KernelPrinter(FunctionPrinter):
 
     def text(self) -> str:
         signature = self.file.prototype(self.function, self.names).removeprefix("void ")
-        with self._braces(f'extern "C" __global__ void __launch_bounds__({self._threads}) {signature}'):
+        # One block alone would leave its multiprocessor idle at every barrier.
+        limits = f"{self._threads}, 2" if self._threads == MAX_THREADS // 4 else self._threads
+        with self._braces(f'extern "C" __global__ void __launch_bounds__({limits}) {signature}'):
             self._body(self.function.body)
         return "\n".join([*self.lines, ""])
 

@@ -17,7 +17,7 @@ from oarlock.backends.cuda.contract import MAX_ELEMENTS, MULTIPROCESSORS, Action
 from oarlock.compiler.cuda.faults import Faults
 from oarlock.core.device import Direction, copy_memory
 from oarlock.core.errors import OarlockError, ShapeError
-from oarlock.core.symbolic import Dim, evaluate, round_up
+from oarlock.core.symbolic import Dim, evaluate
 from oarlock.core.tensor import Tensor, as_tensor, empty, tensor
 from oarlock.devices.cuda import CudaDevice
 from oarlock.devices.cuda_launch import Cubin, KernelCall, KernelGraph
@@ -44,13 +44,12 @@ class _Layout:
         ):
             raise ShapeError(f"A tensor would have more than {MAX_ELEMENTS:,} elements, the limit on a GPU")
         self.results = [(tuple(map(self.size, type.shape)), type.dtype) for type in op.results]
-        self.offsets, ends = [0] * len(program.buffer_bytes), {}
+        self.offsets, ends = [0] * len(program.buffer_bytes), dict[int, int]()
         for number, below in program.stacking:
             start = self.offsets[number] = max((ends[other] for other in below), default=0)
             # Never empty, since a failed check of an index reads the first element.
-            ends[number] = start + self.size(
-                round_up(max(self.size(program.buffer_bytes[number]), 1), _ALIGNMENT)
-            )
+            nbytes = max(self.size(program.buffer_bytes[number]), 1)
+            ends[number] = start + nbytes + -nbytes % _ALIGNMENT
         self.nbytes: int = max(ends.values(), default=0)
         self.graphs: dict[contract.Sequence, KernelGraph | None] = {}
 
@@ -71,7 +70,7 @@ class Runner:
         self._weights = tensor(parts["weights"], device.place)
         self._faults = Faults(device, faults)
         self._arena, self._idle_runs = empty(0, np.uint8, device.place), 0
-        self._layouts: dict[Native, OrderedDict[tuple[int, ...], _Layout]] = {}
+        self._layouts: dict[str, OrderedDict[tuple[int, ...], _Layout]] = {}
 
     def run(self, op: Native, program: Program, inputs: Sequence[object], sizes: Sizes) -> list[Tensor]:
         self._device.driver.check_process()  # before the lock, which a fork may have left held
@@ -95,7 +94,7 @@ class Runner:
     def _layout(self, op: Native, program: Program, sizes: Sizes) -> _Layout:
         key, known = (
             tuple([sizes[name] for name in op.symbols_taken]),
-            self._layouts.setdefault(op, OrderedDict()),
+            self._layouts.setdefault(op.entry, OrderedDict()),
         )
         if key not in known:
             machine = {str(MULTIPROCESSORS.name): self._device.multiprocessors}

@@ -1,0 +1,167 @@
+"""Every kind of kernel against the reference, on sizes that leave tails in every direction."""
+
+import numpy as np
+import pytest
+from support import agreement
+from support.networks import H, N, W, assert_close, graph_of, inputs_for
+
+import oarlock as ol
+from oarlock.backends.cuda import product, tiles
+from oarlock.backends.cuda.tiles import Extents, Tile
+from oarlock.core.dtypes import as_dtype
+from oarlock.core.symbolic import evaluate, symbol
+from oarlock.ops.activation import Gelu, HardSwish, Sigmoid
+from oarlock.ops.arithmetic import Add, Cast, Multiply
+from oarlock.ops.matmul import Matmul
+from oarlock.ops.movement import Concat, Slice, Transpose
+from oarlock.ops.normalisation import LayerNorm, Softmax
+from oarlock.ops.pooling import Pool2d
+from oarlock.ops.reduction import ArgExtreme, Reduce
+from oarlock.ops.resize import Resize, Upsample
+from oarlock.runtime.engine import Options
+from oarlock.runtime.loader import compile_graph
+from oarlock.runtime.reference import run_graph
+
+SIZES = [(1, 1, 1), (2, 3, 7), (0, 4, 4), (3, 9, 2), (1, 13, 70)]
+SHAPES = [(128, 128, 1), (128, 64, 1), (128, 32, 1), (128, 16, 1), (64, 64, 2), (32, 32, 4), (16, 16, 8)]
+SHAPES += [(64, 64, 1), (32, 32, 2), (32, 32, 1), (16, 16, 4), (16, 16, 2), (16, 16, 1)]
+QUICK = [
+    ((128, 64, 1), "float32"),
+    ((16, 16, 8), "float32"),
+    ((128, 128, 1), "float16"),
+    ((64, 64, 2), "tf32"),
+]
+QUICK += [((32, 32, 4), "bfloat16")]
+
+
+def on_gpu(graph, precision="float32"):
+    engine = compile_graph(graph, Options(ol.Place("cuda:0"), 1, precision, "compiled"))
+    return lambda arrays: [result.numpy() for result in engine.run([ol.tensor(array) for array in arrays])]
+
+
+def check(build):
+    run, graph = on_gpu(graph_of(build)), graph_of(build)
+    for n, h, w in SIZES:
+        arrays = inputs_for(graph, n=n, h=h, w=w)
+        assert_close(run(arrays), run_graph(graph, arrays))
+
+
+def use_tile(monkeypatch, shape):
+    monkeypatch.setattr(product, "tiles_for", lambda extents, precision: [Tile(*shape, precision)])
+
+
+def image(b, channels):
+    return b.input(N, H, W, channels)
+
+
+def convolutions(b):
+    planes = b.add(Transpose((0, 2, 3, 1)), b.input(N, 3, H, W))
+    grouped = b.conv(image(b, 12), 10, (1, 3), dilation=2, groups=2)
+    return [b.activate(b.conv(planes, 9, 3, stride=2), HardSwish()), b.add(Transpose((0, 3, 1, 2)), grouped)]
+
+
+def epilogues(b):
+    small, large = image(b, 8), b.input(N, 2 * H, 2 * W, 5)
+    raised = b.add(Add(), b.conv(large, 8), b.add(Upsample((2, 2)), small))
+    misaligned = b.add(Slice(3, 1, 4), small)
+    gated = b.add(Multiply(), b.activate(b.conv(misaligned, 8), Gelu()), b.input(N, 1, 1, 8))
+    return [raised, b.add(Concat(3), image(b, 3), gated)]
+
+
+def attention(b):
+    q, k = (b.add(Transpose((0, 2, 1, 3)), b.input(N, W, 2, 12)) for _ in range(2))
+    scores = b.add(Softmax(3), b.add(Matmul(), q, b.add(Transpose((0, 1, 3, 2)), k)))
+    return b.add(Matmul(), scores, b.input(2, W, 5))
+
+
+def depthwise(b):
+    x = b.activate(b.depthwise(image(b, 8), 3), HardSwish())
+    return [
+        x,
+        b.add(Add(), b.depthwise(x, (1, 7), dilation=2), x),
+        b.depthwise(image(b, 6), 5, stride=(1, 2)),
+    ]
+
+
+def reductions(b):
+    x, rows = image(b, 20), b.input(N, W, 300)
+    return [
+        b.add(Reduce("mean", (1, 2)), x),
+        b.add(Reduce("max", (0, 1, 2, 3)), b.add(Sigmoid(), b.input(1, H, W, 3))),
+        b.add(Softmax(2), x),
+        b.add(Softmax(3), x),
+        b.add(LayerNorm(1e-5), rows, b.weight(300), b.weight(300)),
+        b.add(ArgExtreme("max", 2), rows),
+        b.linear(rows, 1),
+    ]
+
+
+def windows_and_other_dtypes(b):
+    x = image(b, 8)
+    return [
+        b.add(Pool2d("max", (3, 3), (2, 2), ((1, 1), (1, 1))), x),
+        b.add(Pool2d("mean", (2, 3), (1, 1), ((1, 0), (1, 1))), x),
+        b.add(Resize("linear", (2 * H + 1, 3), "edges"), x),
+        b.deconv(x, 3, 3, 2, 1),
+        b.add(Cast(np.dtype("float16")), x),
+        b.add(Matmul(), b.input(N, W, dtype="float64"), b.input(W, 3, dtype="float64")),
+    ]
+
+
+@pytest.mark.parametrize(
+    "build", [convolutions, epilogues, attention, depthwise, reductions, windows_and_other_dtypes]
+)
+def test_kernels_match_the_reference(gpu, build, monkeypatch):
+    use_tile(monkeypatch, (32, 32, 2))
+    check(build)
+
+
+@pytest.mark.parametrize(
+    ("shape", "precision"),
+    [
+        pytest.param(shape, precision, marks=[] if (shape, precision) in QUICK else pytest.mark.slow)
+        for shape in SHAPES
+        for precision in tiles.VALUES_PER_WORD
+        if (shape, precision) in QUICK or precision in ("float32", "float16")
+    ],
+    ids=str,
+)
+def test_every_tile_gives_exact_sums_of_small_integers(gpu, shape, precision, monkeypatch):
+    def build(b):
+        weights = b.constant(b.random.integers(-8, 9, (300, 150)), np.float32)
+        return b.add(Matmul(), b.input(N, 300), weights)
+
+    use_tile(monkeypatch, shape)
+    x = np.random.default_rng(0).integers(-8, 9, (140, 300)).astype(np.float32)
+    assert_close(on_gpu(graph_of(build), precision)([x]), run_graph(graph_of(build), [x]), tolerance=0)
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "float16", "bfloat16"])
+def test_factors_are_rounded_to_the_precision_and_no_further(gpu, precision):
+    values = np.random.default_rng(0).uniform(1, 2, (16, 16)).astype(np.float32)
+    eye = np.eye(16, dtype=np.float32)
+
+    def build(b):
+        return b.add(Matmul(), b.input(16, 16), b.constant(np.hstack([eye, values])))
+
+    # In this range, tf32 and float16 have the same values.
+    rounded = values.astype(as_dtype("float16" if precision == "tf32" else precision)).astype(np.float32)
+    run = on_gpu(graph_of(build), precision)
+    assert np.array_equal(run([values])[0][:, :16], rounded) and np.array_equal(
+        run([eye])[0][:, 16:], rounded
+    )
+
+
+def test_small_products_get_tiles_that_fill_the_gpu():
+    extents = Extents(1, 49 * symbol("x.0"), 512, 4608)
+    chosen = tiles.tiles_for(extents, "float32")
+    for batch in (1, 32):
+        sizes = {"x.0": batch, "gpu#multiprocessors": 132}
+        best = min(chosen, key=lambda tile: evaluate(tile.cost(extents), sizes))
+        assert 100 <= evaluate(best.blocks(extents), sizes) <= 800
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs_match_the_reference(gpu, seed):
+    agreement.check_seed(seed, lambda graph, precision: [on_gpu(graph, precision)], feeds=2)

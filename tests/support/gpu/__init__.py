@@ -1,0 +1,90 @@
+"""A GPU on the CPU: a stand-in for the driver under NVIDIA's real bindings, which runs the generated CUDA C.
+
+Once it is installed, the whole process sees two GPUs. So it serves a process of its own:
+
+    OARLOCK_TEST_EMULATOR=1 pytest tests/cuda
+"""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+IS_EMULATED = bool(os.environ.get("OARLOCK_TEST_EMULATOR"))
+CAPABILITIES = (80, 90)
+_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", f"-I{HERE}"]
+_TRAPS = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+
+
+def obstacle():
+    """Why there can be no emulator here, or None."""
+    if sys.platform != "linux" or shutil.which("g++") is None:
+        return "the stand-in for the CUDA driver needs Linux and g++"
+    return None if _headers() else "NVIDIA's wheels of the test extra are not installed"
+
+
+class Mock:
+    """The driver's `mock_` variables, as attributes."""
+
+    def __init__(self, library, folder):
+        self.__dict__.update(library=library, folder=folder)
+
+    def __getattr__(self, name):
+        return ctypes.c_long.in_dll(self.library, f"mock_{name}").value
+
+    def __setattr__(self, name, value):
+        ctypes.c_long.in_dll(self.library, f"mock_{name}").value = value
+
+
+@functools.cache
+def install():
+    """Load the stand-in, and have kernels compiled for it. NVRTC compiles each of them too."""
+    from oarlock.compiler.cuda import nvrtc
+
+    folder = tempfile.TemporaryDirectory()
+    driver = Path(folder.name, "libcuda.so.1")
+    sources = [HERE / "driver.cpp", HERE / "threads.cpp"]
+    options = [f"-I{_headers()}", "-Wall", "-Werror", "-fcf-protection=none", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run(["g++", *_FLAGS, *options, "-o", driver, *sources], check=True)
+    mock, real = Mock(ctypes.CDLL(str(driver)), folder), nvrtc.cubin
+
+    def cubin(source, capability):
+        for other in CAPABILITIES:
+            assert real(source, other).startswith(b"\x7fELF")
+        kernels = re.findall(r"__launch_bounds__\((\d+).*?\) (\w+)\(", source)
+        text = "\n".join(
+            ['#include "builtins.h"', source, *(f"EMU_KERNEL({name}, {n})" for n, name in kernels)]
+        )
+        with tempfile.NamedTemporaryFile(suffix=".so") as library:
+            command = [
+                "g++",
+                *_FLAGS,
+                *_TRAPS,
+                "-Og",
+                "-w",
+                "-o",
+                library.name,
+                "-xc++",
+                "-",
+                "-xnone",
+                driver,
+            ]
+            subprocess.run(command, input=text.encode(), check=True)
+            image = Path(library.name).read_bytes()
+        return len(image).to_bytes(8, sys.byteorder) + image
+
+    nvrtc.cubin = cubin
+    os.environ["OARLOCK_CACHE_DIR"] = f"{folder.name}/cache"  # these images must never meet a real driver
+    return mock
+
+
+def _headers():
+    spec = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cuda_runtime")
+    return spec and Path(spec.submodule_search_locations[0], "include")
