@@ -1,0 +1,124 @@
+"""Holds the rewrites and the compiled engine to the reference, on any graph."""
+
+import numpy as np
+
+from oarlock.compiler.library import pool_image
+from oarlock.compiler.target import Target
+from oarlock.compiler.toolchain import build_library
+from oarlock.core.errors import OarlockError
+from oarlock.ops.control import While
+from oarlock.ops.convolution import Conv2d, Conv2dTranspose
+from oarlock.ops.matmul import Matmul
+from oarlock.passes.optimise import optimise
+from oarlock.runtime.compilation import Lowered
+from oarlock.runtime.native import CompiledEngine
+from oarlock.runtime.reference import GuardFailed, Interpreter, run_node
+from support.compiled import fenced
+from support.random_graphs import RandomGraph, listing
+
+_TOLERANCE = 2e-5  # of an output's largest element
+_ROUNDING = {"float32": 2.0**-21, "bfloat16": 2.0**-9}  # of a product's operands
+
+
+def rewritten(graph, precision):
+    return [Interpreter(optimise(graph).body).run]
+
+
+def compiled(graph, precision):
+    """A function for each of several thread counts. Their inputs end where a forbidden page starts."""
+    target = Target.host()
+    lowered = Lowered(graph, target, precision)
+    library = build_library(lowered.library.sources(), target) if lowered.library.texts else b""
+    parts = lowered.contents(library, pool_image(target))
+    engines = [CompiledEngine(parts, threads).interpreter for threads in (1, 2, 5)]
+    return [lambda arrays, engine=engine: engine.run(_read_only(map(fenced, arrays))) for engine in engines]
+
+
+def check_seed(seed, prepare, precision="float32", feeds=4):
+    drawn = RandomGraph(seed)
+    try:
+        check(drawn.graph, RandomGraph(seed).graph, drawn.feeds(feeds), prepare, precision)
+    except Exception as error:
+        error.add_note(f"Seed {seed}:\n{listing(drawn.graph.body)}")
+        raise
+
+
+def check(graph, twin, feeds, prepare, precision="float32"):
+    """`prepare` uses up `twin`, an equal graph. Where the reference refuses its inputs, so must the others."""
+    runs = prepare(twin, precision)
+    for arrays in map(_read_only, feeds):
+        wanted = _outcome(Interpreter(graph.body).run, arrays)
+        for run in runs:
+            got = _outcome(run, arrays)
+            about = f"for the shapes {[array.shape for array in arrays]}"
+            if isinstance(wanted, OarlockError):
+                # An index that nothing depends on need not be looked at.
+                assert isinstance(got, OarlockError) or "out of range" in str(wanted), f"{wanted}, {about}"
+                continue
+            if isinstance(got, GuardFailed) and _is_from_a_loop(got, graph):
+                continue  # a loop's guards move out of it, even if it takes no turn; a `Model` then specialises
+            assert not isinstance(got, OarlockError), f"{got}, {about}"
+            for index, (array, want) in enumerate(zip(got, wanted, strict=True)):
+                assert (array.shape, array.dtype) == (want.shape, want.dtype), f"output {index} {about}"
+                error, allowed = _distance(array, want), _TOLERANCE * _magnitude(want)
+                if error > allowed:
+                    shaken = (_shaken(graph, arrays, precision, seed)[index] for seed in range(3))
+                    allowed += 4 * max(_distance(other, want) for other in shaken)
+                assert error <= allowed, f"output {index} is off by {error}, more than {allowed}, {about}"
+
+
+def _is_from_a_loop(failure, graph):
+    bodies = [node.blocks[0] for node in graph.body.walk() if isinstance(node.op, While)]
+    return any(str(failure).startswith(guard.what) for body in bodies for guard in body.guards)
+
+
+def _shaken(graph, arrays, precision, seed):
+    """The reference with noise as large as rounding on each op's operands: how far rounding can move the outputs."""
+    rng = np.random.default_rng(seed)
+
+    def shake(x, step):
+        signs = rng.choice([-1, 1], x.shape)
+        return np.asarray(x + signs * (step * abs(x) + _ROUNDING["float32"] * _magnitude(x)), x.dtype)
+
+    def step(node, inputs, sizes):
+        is_product = isinstance(node.op, Conv2d | Conv2dTranspose | Matmul)
+        inputs = [
+            shake(x, _ROUNDING[precision] * is_product)
+            if value.dtype == np.float32 and (is_product or value.producer)
+            else x
+            for value, x in zip(node.inputs, inputs, strict=True)
+        ]
+        return run_node(node, inputs, sizes)
+
+    return Interpreter(graph.body, step).run(arrays)
+
+
+def _outcome(run, arrays):
+    try:
+        return run(arrays)
+    except OarlockError as error:
+        return error
+
+
+def _magnitude(array):
+    return (
+        float(np.abs(array[np.isfinite(array)], dtype=np.float64).max(initial=0))
+        if array.dtype.kind == "f"
+        else 0
+    )
+
+
+def _distance(array, want):
+    """Where the reference overflows or is undefined, anything goes."""
+    array, want = array.astype(np.float64), want.astype(np.float64)
+    is_finite = np.isfinite(want)
+    return float(
+        np.nan_to_num(abs(array[is_finite] - want[is_finite]), nan=np.inf, posinf=np.inf).max(initial=0)
+    )
+
+
+def _read_only(arrays):
+    arrays = list(arrays)
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
