@@ -1,6 +1,6 @@
 """Runs a compiled graph in a program of its own: under a sanitizer, an emulator, or neither.
 
-Buffers that share an arena hide each other's overruns. Here every buffer, input, output and weight has forbidden
+Buffers that share an arena hide each other's overruns. Here every buffer, scratch, input, output and weight has forbidden
 pages around it, which also catch the masked vector loads that AddressSanitizer does not see.
 """
 
@@ -18,8 +18,10 @@ import numpy as np
 
 from oarlock.backends import contract
 from oarlock.backends.lifetimes import lifetimes
+from oarlock.backends.site import THREADS, Site
 from oarlock.backends.steps import Weights
 from oarlock.compiler.library import pool_sources
+from oarlock.compiler.maths import worker_index
 from oarlock.compiler.target import Target
 from oarlock.compiler.toolchain import code_flags
 from oarlock.core.errors import OarlockError
@@ -41,7 +43,10 @@ class Fenced:
     launcher: tuple[str, ...] = ()
 
     def __call__(self, graph, precision):
-        with mock.patch.object(compilation, "Weights", _SpacedWeights):
+        with (
+            mock.patch.object(compilation, "Weights", _SpacedWeights),
+            mock.patch.object(Site, "scratch", _scratch_apart),
+        ):
             lowered = compilation.Lowered(graph, self.target, precision)
         program = _Program(self, lowered)
         return [Interpreter(lowered.plan.body, partial(program.step, threads)).run for threads in (1, 3, 2)]
@@ -59,6 +64,11 @@ def with_thread_sanitizer():
 
 def on_aarch64():
     return Fenced(("aarch64-linux-gnu-gcc", "-static"), Target("aarch64"), ("qemu-aarch64",))
+
+
+def _scratch_apart(site, name, size, dtype=np.float32):
+    """A buffer for each scratch, in which the last thread's share ends at the fence."""
+    return site.alias(name, site.workspace(name, THREADS * size, dtype).address(worker_index() * size))
 
 
 class _SpacedWeights(Weights):
