@@ -74,6 +74,11 @@ def winograd_with_a_residual(b):
     return b.activate(b.add(Add(), b.conv(image(b, 20), 70, 3), image(b, 70)))
 
 
+@runs_as("winograd", "winograd")
+def winograd_with_five_taps_and_dilated(b):
+    return b.shift(b.conv(image(b, 16), 17, 5, dilation=3)), b.conv(image(b, 18), 16, 3, dilation=2)
+
+
 @runs_as("pointwise", "copy")
 def a_detector_head(b):
     small, large = image(b, 6), b.input(N, 2 * H, 2 * W, 12)

@@ -110,6 +110,7 @@ class Line:
         column: Operand,
         count: Operand | None = None,
         valid: Expr | None = None,
+        spacing: int = 1,
     ) -> None:
         """Store the vector at `column` for pixels from `first` on; `count` of its lanes, `valid` of the pixels."""
         site, epilogue = self.site, self.epilogue
@@ -119,7 +120,7 @@ class Line:
             if not image.varies_along_line
         }
         for step, head in enumerate(heads):
-            pixel = as_expr(first) + step
+            pixel = as_expr(first) + step * spacing
             values = {
                 v: fixed[v] if v in fixed else self._load(i, pixel, column, count)
                 for v, i in self._operands.items()

@@ -1,0 +1,66 @@
+"""The matrices of Winograd's F(side, taps), and code that multiplies by them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from oarlock.backends.site import Site
+from oarlock.compiler.expr import Expr
+from oarlock.graph.types import Array
+
+# By the side of a tile's input. These five give F(4, 3) a quarter of the rounding error of 0, 1, -1, 2, -2.
+_POINTS = {4: (0, 1, -1), 6: (0, math.sqrt(0.5), -math.sqrt(0.5), math.sqrt(2), -math.sqrt(2))}
+SPANS = tuple(_POINTS)
+
+
+@functools.cache
+def matrices(side: int, taps: int) -> tuple[Array, Array, Array]:
+    """A', G and B'. Each row of B' is scaled to end in 1, which saves a multiplication."""
+    span = side + taps - 1
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(_POINTS[span], count, increasing=True), np.eye(count)[-1]])
+
+    inputs = np.linalg.inv(powers(span)).T.round(12)
+    scales = np.array([row[row != 0][-1] for row in inputs])[:, None]
+    return powers(side).T, powers(taps) * scales, (inputs / scales).round(9)
+
+
+def applied(site: Site, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """`matrix @ values`. The points come in pairs p, -p, whose rows or columns share their even and odd parts."""
+    values = [site.let("value", value) for value in values]
+    pairs = range(1, len(values) - 1, 2)
+    if len(matrix) < len(values):
+        paired = matrix.copy()
+        for i in pairs:
+            values[i : i + 2] = (
+                site.let("even", values[i] + values[i + 1]),
+                site.let("odd", values[i] - values[i + 1]),
+            )
+            paired[:, i], paired[:, i + 1] = (
+                (matrix[:, i] + matrix[:, i + 1]) / 2,
+                (matrix[:, i] - matrix[:, i + 1]) / 2,
+            )
+        return [_combination(row, values) for row in paired]
+    results = [_combination(matrix[0], values)]
+    for i in pairs:
+        even = site.let("even", _combination((matrix[i] + matrix[i + 1]) / 2, values))
+        odd = (matrix[i] - matrix[i + 1]) / 2
+        scale = float(odd[odd != 0][-1])
+        rest = site.let("odd", _combination(odd / scale, values))
+        results += [_combination([1, sign * scale], [even, rest]) for sign in (1, -1)]
+    return [*results, _combination(matrix[-1], values)]
+
+
+def _combination(factors: Sequence[float] | Array, values: Sequence[Expr]) -> Expr:
+    terms = sorted(
+        ((float(f), v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1
+    )
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+    for factor, value in terms[1:]:
+        total = total + value if factor == 1 else total - value if factor == -1 else total + value * factor
+    return total
