@@ -30,7 +30,9 @@ Json = Annotated[bool, Option("--json", help="Print JSON, for a program to read.
 Params = Annotated[str | None, _for_model(help="The weights, if not beside the program.", metavar="FILE")]
 Place = Annotated[str, _for_model(help="cpu, or a GPU such as cuda:0.", metavar="PLACE")]
 Threads = Annotated[int | None, _for_model(help="Threads to compute on; by default one a core.", metavar="N")]
-Precision = Annotated[str, _for_model(help="float32 or bfloat16; on a GPU also tf32 or float16.", metavar="NAME")]
+Precision = Annotated[
+    str, _for_model(help="float32 or bfloat16; on a GPU also tf32 or float16.", metavar="NAME")
+]
 Engine = Annotated[str, _for_model(help="auto, compiled, or reference (NumPy).", metavar="NAME")]
 Shapes = Annotated[
     list[str] | None,

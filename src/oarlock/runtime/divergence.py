@@ -19,7 +19,8 @@ from oarlock.runtime.loader import Shapes, compile_graph
 from oarlock.runtime.model import Model
 from oarlock.runtime.reference import GuardFailed
 
-_TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}  # Paddle's own oneDNN path strays from it by 1e-4
+_TOLERANCE = 1e-3  # Paddle's own oneDNN path strays from its plain one by 1e-4
+_NARROW_TOLERANCE = 5e-2  # for any precision below float32
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def compare_with_reference(model: Model, inputs: Mapping[str, object]) -> Compar
     """Fused kernels show no values inside them, so the search compiles the model cut short, by halves."""
     if model.engine == "reference":
         raise OarlockError("The model already runs on the NumPy engine, so there is nothing to compare")
-    loader, tolerance, tensors = model._loader, _TOLERANCES[model.precision], model._prepare(inputs)
+    tolerance = _TOLERANCE if model.precision == "float32" else _NARROW_TOLERANCE
+    loader, tensors = model._loader, model._prepare(inputs)
     shapes: Shapes | None = None
     try:
         wanted, found = HostEngine(loader.graph(None)).run(tensors), model._engine.run(tensors)
