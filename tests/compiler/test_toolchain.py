@@ -172,6 +172,8 @@ def test_kernels_under_other_compilers_and_levels(compiler, level):
         pytest.skip(f"{compiler} is not installed")
     here = Path(__file__).parent
     tests = [here / "test_default_schedule.py", here / "test_arithmetic.py", "-k", "not maths"]
+    if not level:  # these go through the levels themselves
+        tests.insert(0, here.parent / "backends" / "test_kernels.py")
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *tests],
         env={**os.environ, "CC": command, "OARLOCK_CPU": level},
