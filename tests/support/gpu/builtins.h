@@ -16,6 +16,9 @@ UNARY(round) UNARY(expm1) UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(sin) UNARY
 UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(fabs)
 UNARY(lgamma) BINARY(pow) BINARY(atan2) BINARY(fmod)
 
+struct alignas(16) float4 { float x, y, z, w; };
+static inline void __stwb(float4 *at, float4 value) { *at = value; }
+
 static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static inline unsigned emu_bits(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline int emu_lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32; }

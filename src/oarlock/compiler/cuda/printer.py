@@ -79,9 +79,13 @@ class _KernelPrinter(FunctionPrinter):
 
     def _store(self, store: Store) -> None:
         index, value = self._print(store.index, store.value)
-        self._line(
-            f"{'*(ol_f32x4 *)&' * (store.value.type.lanes > 1)}{self.names[store.buffer]}[{index}] = {value};"
-        )
+        element = f"{self.names[store.buffer]}[{index}]"
+        if store.value.type.lanes == 1:
+            self._line(f"{element} = {value};")
+        elif store.buffer in self.function.parameters:
+            self._line(f"ol_store_global(&{element}, {value});")
+        else:
+            self._line(f"*(ol_f32x4 *)&{element} = {value};")
 
 
 class _Intrinsics(Intrinsics):

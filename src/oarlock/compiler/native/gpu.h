@@ -16,6 +16,11 @@ typedef unsigned long long uint64_t;
 /* Moves to and from memory in one instruction. */
 struct __align__(16) ol_f32x4 { float lane[4]; };
 
+/* NVRTC 12.9 often turns a plain assignment to global memory into four stores. */
+OL_INLINE void ol_store_global(float *at, ol_f32x4 value) {
+  __stwb((float4 *)at, float4{value.lane[0], value.lane[1], value.lane[2], value.lane[3]});
+}
+
 /* Where the first index that is out of range gets reported. `fault` is 0, or the number of a message. */
 struct ol_context { unsigned long long fault; int64_t index, extent; };
 
