@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from oarlock.core.symbolic import Dim, Sym, evaluate
 
 _TYPICAL_SIZE = 384
+_MOST_RIVALS = 96  # alive at once; packing takes time in the square of their number
 
 
 @dataclass
@@ -26,9 +28,9 @@ class Lifetime:
 def stacking(buffers: Sequence[Lifetime]) -> list[tuple[int, list[int]]]:
     """The buffers' numbers from the bottom up, each with those that it must lie above."""
     known = {nbytes: typical(nbytes) for nbytes in {buffer.nbytes for buffer in buffers}}
-    sizes, rivals = [known[buffer.nbytes] for buffer in buffers], _rivals(buffers)
+    sizes, (rivals, apart) = [known[buffer.nbytes] for buffer in buffers], _rivals(buffers)
     offsets: dict[int, int] = {}
-    for index in sorted(range(len(buffers)), key=lambda index: -sizes[index]):
+    for index in sorted({*range(len(buffers))} - {*apart}, key=lambda index: (-sizes[index], index)):
         offset = 0
         for start, size in sorted(
             (offsets[rival], sizes[rival]) for rival in rivals[index] if rival in offsets
@@ -37,8 +39,9 @@ def stacking(buffers: Sequence[Lifetime]) -> list[tuple[int, list[int]]]:
                 break
             offset = max(offset, start + size)
         offsets[index] = offset
-    return [
-        (index, [rival for rival in rivals[index] if offsets[rival] < offsets[index]])
+    # Those apart lie at the bottom, one on another, and share with nobody.
+    return [(index, apart[max(place - 1, 0) : place]) for place, index in enumerate(apart)] + [
+        (index, apart[-1:] + [rival for rival in rivals[index] if offsets.get(rival, inf) < offsets[index]])
         for index in sorted(offsets, key=offsets.__getitem__)
     ]
 
@@ -50,14 +53,18 @@ def typical(size: Dim) -> int:
     return max(1, evaluate(size, {n: 2 if n.endswith((".0", "threads")) else _TYPICAL_SIZE for n in names}))
 
 
-def _rivals(buffers: Sequence[Lifetime]) -> list[list[int]]:
-    """For each buffer, the others that are alive at the same time."""
+def _rivals(buffers: Sequence[Lifetime]) -> tuple[list[list[int]], list[int]]:
+    """For each buffer, the others that are alive at the same time; and those that are left out of a crowd."""
     rivals: list[list[int]] = [[] for _ in buffers]
     alive: list[int] = []
+    apart: list[int] = []
     for index in sorted(range(len(buffers)), key=lambda index: buffers[index].first):
         alive = [other for other in alive if buffers[other].last >= buffers[index].first]
+        if len(alive) == _MOST_RIVALS:
+            apart.append(max(alive, key=lambda other: buffers[other].last))
+            alive.remove(apart[-1])
         for other in alive:
             rivals[other].append(index)
         rivals[index] += alive
         alive.append(index)
-    return rivals
+    return rivals, apart
