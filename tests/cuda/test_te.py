@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from compiler.test_random_schedules import Program, reshape_loops
 
 import oarlock as ol
 from oarlock import te
+from oarlock.core.dtypes import as_dtype
 
 AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]
 
@@ -75,6 +77,26 @@ def test_arguments_and_indices_are_checked(gpu):
         kernel(values, many, np.empty(3000, "f"))
     with pytest.raises(ol.OarlockError, match="must have the shape"):
         on_gpu(kernel, values, many, np.empty(5, "f"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+def test_every_function_of_a_number_agrees_with_the_cpu(gpu, dtype):
+    unary = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isnan log log1p log2 log10
+        round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"""
+    values = np.array([-np.inf, -2.5, -0.75, 0, 0.5, 1, 3.25, np.inf, np.nan]).astype(as_dtype(dtype))
+    x = te.placeholder(values.shape, dtype)
+
+    def element(row, i):
+        results = [getattr(te, name)(x[i]) for name in unary.split()]
+        results += [f(x[i], 1.5) for f in (te.atan2, te.fmod, te.power, te.maximum, te.minimum)]
+        return reduce(lambda rest, n: te.select(row == n, results[n], rest), range(len(results)), np.nan)
+
+    y = te.compute((36, values.size), element, dtype=dtype)
+    module, wanted = module_of(te.create_stages([y]), [x, y]), np.zeros(y.shape, values.dtype)
+    found = on_gpu(module.build(place=gpu).kernel, values, wanted)
+    module.build().kernel(values, wanted)
+    tolerance = 1e-2 if values.itemsize == 2 else 1e-5
+    np.testing.assert_allclose(found.astype("d"), wanted.astype("d"), rtol=tolerance, atol=1e-6)
 
 
 def test_a_buffer_of_unknown_size_inside_a_loop_is_refused():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import xxhash
 
+from oarlock.compiler.approximations import APPROXIMATIONS
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.c_expressions import ExpressionPrinter, Text
 from oarlock.compiler.c_intrinsics import Intrinsics
@@ -14,7 +14,7 @@ from oarlock.compiler.c_names import Names, identifier
 from oarlock.compiler.c_printer import NATIVE, CFile, FunctionPrinter
 from oarlock.compiler.cuda.kernel import MAX_THREADS, Kernel
 from oarlock.compiler.cuda.lanes import in_scalars
-from oarlock.compiler.expr import FLOAT32, Call, Const, Type
+from oarlock.compiler.expr import FLOAT32, Call, Type
 from oarlock.compiler.loops import Allocate, For, LoopKind, Statement, Store
 from oarlock.compiler.target import Target
 from oarlock.core.symbolic import bounds, product
@@ -105,16 +105,9 @@ class _Expressions(ExpressionPrinter):
         self._faults = file.faults
 
     def _call(self, node: Call) -> Text:
-        if node.name in ("exp", "erf", "tanh") and node.type == FLOAT32:
+        if node.name in APPROXIMATIONS and node.type == FLOAT32:  # the GPU has instructions for these
             return self._intrinsic(node.name, node.type, self._arguments(node.args))
         return super()._call(node)
-
-    def _constant(self, node: Const) -> str:
-        text = super()._constant(node)
-        if "__builtin_" not in text:
-            return text
-        bits = 0x7FC00000 if math.isnan(node.value) else 0x7F800000 if node.value > 0 else 0xFF800000
-        return f"({self.intrinsics.type_name(node.type)})__uint_as_float({bits:#x}u)"
 
     def _print_pack(self, node: Call) -> Text:
         return f"ol_f32x4{{{{{', '.join(self._arguments(node.args))}}}}}", _TIGHT

@@ -11,6 +11,10 @@ typedef unsigned long long uint64_t;
 #define UINT64_C(n) n##ULL
 #define INT32_MIN (-2147483647 - 1)
 #define INT64_MIN (-9223372036854775807LL - 1)
+#define __builtin_inff() __uint_as_float(0x7f800000u)
+#define __builtin_nanf(payload) __uint_as_float(0x7fc00000u)
+#define __builtin_inf() ((double)__builtin_inff())
+#define __builtin_nan(payload) ((double)__builtin_nanf(payload))
 #define OL_INLINE static __device__ __forceinline__
 
 /* Moves to and from memory in one instruction. */
