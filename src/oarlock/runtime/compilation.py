@@ -43,8 +43,8 @@ class Lowered:
         name, self._regions = f"region{self._regions}", self._regions + 1
         steps = self.steps[name] = lower_region(block, self._backend, self.weights)
         driver = Driver(name, block, steps, self.weights)
-        self.library.define(driver.measure)
-        self.library.define(driver.run)
+        for function in driver.functions:
+            self.library.define(function)
         return Native(
             entry=name,
             symbols_taken=tuple(driver.symbols),

@@ -7,6 +7,7 @@ sizes and each buffer's place in the arena. `run` launches the kernels from that
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import count, groupby
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from oarlock.passes.placement import Location
 # that thread's cache. The hardware's prefetchers run far ahead of a strided loop; without a gap, they take
 # lines from the next thread, which cost a text detector a fifth of its speed on Zen 5.
 _SCRATCH_GAP = 512 << 10
+_MOST_LAUNCHES = 32  # in one function; the C compiler's time grows faster than a function's length
 
 
 class Driver:
@@ -44,16 +46,20 @@ class Driver:
         self._shapes = [size for value in block.results for size in value.shape]
         self._offsets = SHAPES + len(self._shapes)
         self._ends = self._offsets + len(self._buffers)
-        self._slots: dict[Sym, int] = {}
+        self._slots: dict[Dim, int] = {}
         self.symbols: list[str] = []  # in the order that `measure` takes their values
-        self.run = _Run(self).function(f"{name}_run", steps)
-        self.measure = self._measure(f"{name}_measure", block.guards)
+        self.functions: list[Function] = []  # the two entry points, and the parts of a long `run`
+        self.launch_numbers = count()
+        run = _Run(self, f"{name}_run")
+        run.lap(-1)
+        run.define(steps)
+        self.functions.append(self._measure(f"{name}_measure", block.guards))
 
     @property
     def table_size(self) -> int:
         return self._ends + len(self._buffers) + len(self._slots)
 
-    def slot(self, size: Sym) -> int:
+    def slot(self, size: Dim) -> int:
         return self._slots.setdefault(size, self.table_size)
 
     def offset_slot(self, location: Location) -> int:
@@ -78,13 +84,13 @@ class Driver:
         pitch = size.known[SCRATCH_PITCH] = b.variable("pitch", 0)
         for scratches in self._scratches:
             b.assign(pitch, maths.maximum(pitch, size(scratch_bytes(scratches)) + _SCRATCH_GAP))
+        for buffer in self._buffers:
+            self.slot(buffer.nbytes)
         for slot, dim in [
             *enumerate(self._shapes, SHAPES),
             *((slot, dim) for dim, slot in self._slots.items()),
         ]:
             b.store(table, slot, size(dim))
-        for number, buffer in enumerate(self._buffers):
-            b.store(table, self._ends + number, size(buffer.nbytes))
         weights = b.alias("weights", pointers.load(WEIGHTS), np.int32)
         arena = self._stack(b, table, weights, bottom=b.let("bottom", pitch * size(THREADS)))
         b.store(table, ARENA_BYTES, arena)
@@ -94,19 +100,21 @@ class Driver:
 
     def _stack(self, b: LoopBuilder, table: Buffer, weights: Buffer, bottom: Expr) -> Expr:
         """Turn each buffer's size into its offset and its end. The order lies among the weights, as a list."""
-        rows = [n for number, below in stacking(self._buffers) for n in (number, len(below), *below)]
+        rows: list[int] = []
+        for index, below in stacking(self._buffers):
+            rows += [index, self.slot(self._buffers[index].nbytes), len(below), *below]
         start = self._weights.add(np.array(rows, np.int32)).storage.position // 4
         at, top = b.variable("at", start), b.variable("top", bottom)
         with b.while_(at < start + len(rows)):
-            number, count = b.let("number", weights.load(at)), b.let("count", weights.load(at + 1))
+            number, rivals = b.let("number", weights.load(at)), b.let("rivals", weights.load(at + 2))
             offset = b.variable("offset", bottom)
-            with b.range(count.astype(np.int64)) as i:
-                b.assign(offset, maths.maximum(offset, table.load(weights.load(at + 2 + i) + self._ends)))
-            end = b.let("end", (offset + table.load(number + self._ends) + (ALIGNMENT - 1)) & -ALIGNMENT)
+            with b.range(rivals.astype(np.int64)) as i:
+                b.assign(offset, maths.maximum(offset, table.load(weights.load(at + 3 + i) + self._ends)))
+            end = b.let("end", (offset + table.load(weights.load(at + 1)) + (ALIGNMENT - 1)) & -ALIGNMENT)
             b.store(table, number + self._offsets, offset)
             b.store(table, number + self._ends, end)
             b.assign(top, maths.maximum(top, end))
-            b.assign(at, at + 2 + count)
+            b.assign(at, at + 3 + rivals)
         return top
 
 
@@ -150,26 +158,39 @@ def _is_too_large(type: TensorType, size: _Sizes) -> Expr:
 
 
 class _Run:
-    def __init__(self, driver: Driver) -> None:
-        self.driver, self.b = driver, LoopBuilder()
+    def __init__(self, driver: Driver, name: str) -> None:
+        self.driver, self.name, self.b = driver, name, LoopBuilder()
         self.table, self.pointers = _parameters()
         self.bases: dict[tuple[int, DType], Buffer] = {}
-        self.header, self.launched = LoopBuilder(), 0
+        self.header = LoopBuilder()
 
-    def function(self, name: str, steps: Sequence[Step]) -> Function:
-        self._lap(-1)
+    def define(self, steps: Sequence[Step]) -> Function:
         self._steps(steps)
         self.b.body[:0] = self.header.body
-        return self.b.function(name, [self.table, self.pointers])
+        self.driver.functions.append(function := self.b.function(self.name, [self.table, self.pointers]))
+        return function
 
     def _steps(self, steps: Sequence[Step]) -> None:
+        if len(steps) <= _MOST_LAUNCHES:
+            self._inline(steps)
+            return
+        for is_launch, neighbours in groupby(steps, lambda step: isinstance(step, Launch)):
+            run = list(neighbours)
+            if not is_launch:  # a loop that is stopped has to leave the whole call
+                self._inline(run)
+                continue
+            for start in range(0, len(run), _MOST_LAUNCHES):
+                part = _Run(self.driver, f"{self.name}_{len(self.driver.functions)}")
+                function = part.define(run[start : start + _MOST_LAUNCHES])
+                self.b.invoke(function, self.table.address(), self.pointers.address())
+
+    def _inline(self, steps: Sequence[Step]) -> None:
         b = self.b
         for step in steps:
             if isinstance(step, Launch):
                 arguments = (*map(self._address, step.arguments), *map(self._size, step.function.sizes))
                 b.body.append(Invoke(step.function, arguments))
-                self._lap(self.launched)
-                self.launched += 1
+                self.lap(next(self.driver.launch_numbers))
                 continue
             condition = b.alias("condition", self._address(step.condition)).load()
             if isinstance(step, Branch):
@@ -183,7 +204,7 @@ class _Run:
                     with b.if_(maths.has_failed() | maths.is_interrupted()):
                         b.leave()
 
-    def _lap(self, launch: int) -> None:
+    def lap(self, launch: int) -> None:
         self.b.evaluate(Call("lap", (as_expr(launch),), INDEX))
 
     def _size(self, size: Dim) -> Expr:
