@@ -20,12 +20,12 @@ def workers(ray):
 
 
 def job(ray, address):
-    report = {"written": [], "failed": []}
+    report = {"written": [], "failed": [], "workers at the end": []}
     shutil.copytree(MODEL, "model")  # a relative path, which the nodes' processes do not share
     for outcome in run_folder("model", "in", "out", ray=address):
         report[outcome.status].append(outcome.source.name)
         report["workers at the end"] = workers(ray) or report["workers at the end"]
-        if "killed" not in report and len(report["workers at the end"]) == 2:
+        if "killed" not in report:
             report["killed"], report["killed after"] = report["workers at the end"][0], len(report["written"])
             os.kill(report["killed"], signal.SIGKILL)
     return report

@@ -91,7 +91,9 @@ class RayRunner:
         ).map(
             _Worker,
             fn_constructor_args=(self._model,),
-            compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=actors, max_size=actors),
+            compute=ray.data.ActorPoolStrategy(
+                size=actors
+            ),  # a range would shrink while the first files are read
             num_cpus=cpus,
             num_gpus=gpus,
         )
