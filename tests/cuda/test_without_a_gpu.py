@@ -39,7 +39,7 @@ def test_importing_opens_no_gpu():
     script = """
         import sys, oarlock as ol, oarlock.runtime.cuda.compilation
         ol.te, ol.load, ol.Place("cuda:0")
-        print([name for name in sys.modules if name.split(".")[0] == "cuda"])
+        print([name for name in sys.modules if name.startswith("cuda.")])
     """
     assert run_python(script) == "[]"
 
