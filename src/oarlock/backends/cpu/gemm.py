@@ -32,7 +32,7 @@ ROW_MULTIPLE = 24  # of every tile's height
 _TALLEST = 12  # more rows than this run out of address registers
 _TALLEST_WRAPPED = 8
 _CACHE_LINE = 16  # floats
-_LONGEST_UNROLLED = 3
+_LONGEST_UNROLLED = 7
 
 
 class Results(Protocol):
