@@ -15,6 +15,7 @@ _STREAMED_PATCH_BYTES = 400_000  # weights from beyond L2 are fetched again for 
 _LEAST_STREAMED_PIXELS = 96
 _LEAST_OWN_PIXELS = 90
 _TASKS_PER_THREAD = 4
+_SPARE_TASK_FLOPS = 8_000_000
 _LEAST_TASK_FLOPS = 400_000  # two microseconds or so; less is not worth another thread
 
 
@@ -28,9 +29,11 @@ def run_in_patches(site: Site, stage: Stage, sink: Image, flops: Dim) -> None:
 
     is_streamed = stage.weight_bytes > CACHED_WEIGHT_BYTES
     by_panels = stage.shares_patches and stage.panel_count > 1
-    tasks = maximum(
-        minimum(THREADS * (1 if is_streamed else _TASKS_PER_THREAD), flops // _LEAST_TASK_FLOPS), 1
+    # Spare tasks even out the threads, but one that moves to another core takes its data along.
+    each = (
+        1 if is_streamed else maximum(minimum(flops // (THREADS * _SPARE_TASK_FLOPS), _TASKS_PER_THREAD), 1)
     )
+    tasks = maximum(minimum(THREADS * each, flops // _LEAST_TASK_FLOPS), 1)
     # Threads that split the pixels each read all the weights, and those that split the panels each read all
     # the pixels, half of them from another core. The second is better only where there are few pixels.
     least = _LEAST_OWN_PIXELS * stage.grain if is_streamed and by_panels else 1
