@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import pickle
 import threading
+from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -15,8 +16,10 @@ from oarlock.backends.contract import KernelInfo
 from oarlock.compiler.library import Context, load_library, pool
 from oarlock.core import limits
 from oarlock.core.errors import ShapeError
-from oarlock.core.tensor import empty
-from oarlock.graph.graph import Graph, Node
+from oarlock.core.place import CPU
+from oarlock.core.symbolic import Sym
+from oarlock.core.tensor import Tensor, empty
+from oarlock.graph.graph import Block, Graph, Node
 from oarlock.graph.guards import Guard
 from oarlock.graph.op import Op
 from oarlock.graph.types import Array, TensorType
@@ -71,6 +74,37 @@ class CompiledEngine(HostEngine):
             return regions[node].run(inputs, sizes) if node in regions else run_node(node, inputs, sizes)
 
         super().__init__(graph, Interpreter(graph.body, step))
+        self._shortcut = _Shortcut.of(graph.body, regions)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return super().run(inputs) if self._shortcut is None else self._shortcut.run(inputs)
+
+
+class _Shortcut:
+    """Runs a model that is one region without the interpreter, which would double the cost of a call."""
+
+    def __init__(self, body: Block, region: Region) -> None:
+        (node,), self._region = body.nodes, region
+        self._inputs = [body.parameters.index(value) for value in node.inputs]
+        self._results = [node.outputs.index(value) for value in body.results]
+        self._symbols: dict[str, tuple[int, int]] = {}
+        for position, value in enumerate(body.parameters):
+            for axis, size in enumerate(value.shape):
+                if isinstance(size, Sym) and size.name is not None:
+                    self._symbols.setdefault(size.name, (position, axis))
+
+    @classmethod
+    def of(cls, body: Block, regions: Mapping[Node, Region]) -> _Shortcut | None:
+        if len(body.nodes) != 1 or body.nodes[0] not in regions or body.guards:
+            return None
+        gives_each_once = Counter(body.results) == Counter(body.nodes[0].outputs)
+        return cls(body, regions[body.nodes[0]]) if gives_each_once else None
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        sizes = {name: inputs[position].shape[axis] for name, (position, axis) in self._symbols.items()}
+        taken = [inputs[position].to(CPU) for position in self._inputs]
+        outputs = self._region.launch([given.data_ptr for given in taken], sizes)
+        return [outputs[position] for position in self._results]
 
 
 class Region:
@@ -86,9 +120,13 @@ class Region:
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, laps: Array | None = None) -> list[Array]:
         """With `laps`, of int64, each launch adds its nanoseconds at 1 + its number."""
+        inputs = [x if x.flags.c_contiguous and x.flags.aligned else x.copy("C") for x in inputs]
+        return [output.numpy() for output in self.launch([x.ctypes.data for x in inputs], sizes, laps)]
+
+    def launch(self, addresses: Sequence[int], sizes: Sizes, laps: Array | None = None) -> list[Tensor]:
+        """The inputs at these addresses are dense, and the caller holds them."""
         key = tuple([sizes[name] for name in self.op.symbols_taken])
         plan = self._plans.get(key) or self._plan(key, sizes)
-        inputs = [x if x.flags.c_contiguous and x.flags.aligned else x.copy("C") for x in inputs]
         outputs = [empty(shape, type.dtype) for shape, type in zip(plan.shapes, self.op.results, strict=True)]
         context = self._pool.context(self._threads)
         if laps is not None:
@@ -96,13 +134,12 @@ class Region:
         is_watched = not self.op.is_straight and threading.current_thread() is threading.main_thread()
         watch = _Watch(context) if is_watched else None
         arena = self._arenas.take(plan.arena_bytes)
-        arguments = [*(x.ctypes.data for x in inputs), *(output.data_ptr for output in outputs)]
-        self._call(context, self._run, plan.table, arena.address, *arguments)
+        self._call(context, self._run, plan.table, arena.address, *addresses, *[y.data_ptr for y in outputs])
         self._arenas.give_back(arena)
         if watch is not None:
             watch.finish()
         context.raise_fault()
-        return [output.numpy() for output in outputs]
+        return outputs
 
     def _call(self, context: Context, entry: int | None, sizes: object, arena: int, *arguments: int) -> None:
         pointers = (ctypes.c_void_p * (contract.ARGUMENTS + len(arguments)))(
