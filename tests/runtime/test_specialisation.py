@@ -46,6 +46,15 @@ def test_a_pattern_of_ones_is_compiled_once_and_bad_sizes_never(compiles):
     assert compiles == [None, {"x": (-1, -1), "y": (1, -1)}]
 
 
+def test_a_batch_of_one_compiles_nothing_where_it_is_not_the_cause(compiles):
+    def add_head(pir, x, y):
+        return pir.op("add", x, pir.op("slice", y, pir.integers(0), pir.integers(-2), axes=[1]))
+
+    model = ol.load(small_models.of(add_head, x=[-1, -1], y=[-1, -1]), engine="compiled")
+    np.testing.assert_array_equal(model(ramp(1, 5), ramp(1, 3))[0], ramp(1, 5) + ramp(1, 3)[:, :-2])
+    assert compiles == [None]
+
+
 @every_engine
 @pytest.mark.parametrize("other", [(4, 5), (1, 4)])
 def test_sizes_that_cannot_be_joined(other, engine):

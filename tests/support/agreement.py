@@ -30,7 +30,7 @@ def compiled(graph, precision):
     lowered = Lowered(graph, target, precision)
     library = build_library(lowered.library.sources(), target) if lowered.library.texts else b""
     parts = lowered.contents(library, pool_image(target))
-    engines = [CompiledEngine(parts, threads).interpreter for threads in (1, 2, 5)]
+    engines = [CompiledEngine(parts, threads).interpreter for threads in (1, 2, 7)]
     return [lambda arrays, engine=engine: engine.run(_read_only(map(fenced, arrays))) for engine in engines]
 
 
@@ -45,8 +45,9 @@ def check_seed(seed, prepare, precision="float32", feeds=4):
 
 def check(graph, twin, feeds, prepare, precision="float32"):
     """`prepare` uses up `twin`, an equal graph. Where the reference refuses its inputs, so must the others."""
-    runs = prepare(twin, precision)
-    for arrays in map(_read_only, feeds):
+    runs, feeds = prepare(twin, precision), [_read_only(arrays) for arrays in feeds]
+    _check_nan(graph, runs[-1], *feeds[0])
+    for arrays in feeds:
         wanted = _outcome(Interpreter(graph.body).run, arrays)
         for run in runs:
             got = _outcome(run, arrays)
@@ -65,6 +66,15 @@ def check(graph, twin, feeds, prepare, precision="float32"):
                     shaken = (_shaken(graph, arrays, precision, seed)[index] for seed in range(3))
                     allowed += 4 * max(_distance(other, want) for other in shaken)
                 assert error <= allowed, f"output {index} is off by {error}, more than {allowed}, {about}"
+
+
+def _check_nan(graph, run, first, *rest):
+    """It may spread further than in the reference, but is never lost."""
+    spoilt = first.copy()
+    spoilt.flat[:: first.size // 3 + 1] = np.nan
+    arrays = _read_only([spoilt, *rest])
+    for index, (array, want) in enumerate(zip(run(arrays), Interpreter(graph.body).run(arrays), strict=True)):
+        assert (np.isnan(array) >= np.isnan(want)).all(), f"output {index} has lost a NaN"
 
 
 def _is_from_a_loop(failure, graph):

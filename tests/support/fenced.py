@@ -1,7 +1,7 @@
 """Runs a compiled graph in a program of its own: under a sanitizer, an emulator, or neither.
 
-Buffers that share an arena hide each other's overruns. Here every buffer, scratch, input, output and weight has forbidden
-pages around it, which also catch the masked vector loads that AddressSanitizer does not see.
+Buffers that share an arena hide each other's overruns. Here every buffer, scratch, input, output and weight has
+forbidden pages around it, which also catch the masked vector loads that AddressSanitizer does not see.
 """
 
 import itertools

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from oarlock.core.errors import OarlockError, ShapeError, quoted
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, Sym
 from oarlock.core.tensor import Tensor
 from oarlock.graph.graph import Port
 from oarlock.runtime.engine import Engine, HostEngine
 from oarlock.runtime.loader import Loader
-from oarlock.runtime.reference import GuardFailed
+from oarlock.runtime.reference import GuardFailed, check_guards
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 _MOST_ENGINES = 8  # of each kind
@@ -27,6 +27,7 @@ class Specialist:
     def __init__(self, loader: Loader, ports: Sequence[Port]) -> None:
         self._loader, self._ports = loader, ports
         self._exact = lru_cache(_MOST_ENGINES)(partial(_exact_engine, loader))
+        self._suits = lru_cache(_MOST_ENGINES)(partial(_suits, loader))
         self._by_pattern: dict[_Shapes, Engine | None] = {}
 
     def run(self, tensors: Sequence[Tensor], failure: GuardFailed) -> list[Tensor]:
@@ -62,23 +63,42 @@ class Specialist:
                 f"{failure}. To try another way the model must be read again, but {error}"
             ) from None
         exact = self._exact(shapes)  # before any compiling, which sizes that cannot run must not cause
-        if pattern not in self._by_pattern:
+        if pattern not in self._by_pattern and self._has_new_ones(pattern) and self._suits(pattern, shapes):
             engine = self._compiled(pattern)
             self._by_pattern = dict([*self._by_pattern.items(), (pattern, engine)][-_MOST_ENGINES:])
             if engine:
                 yield engine
         yield exact
 
-    def _compiled(self, pattern: _Shapes) -> Engine | None:
-        has_new_ones = any(
+    def _has_new_ones(self, pattern: _Shapes) -> bool:
+        return any(
             size == 1 != declared
             for port, (_, shape) in zip(self._ports, pattern, strict=True)
             for declared, size in zip(port.type.shape, shape, strict=True)
         )
-        if has_new_ones and self._loader.options.engine == "compiled":
-            with suppress(OarlockError):  # such as for want of a compiler; NumPy still can
-                return self._loader.compiled(dict(pattern))
+
+    def _compiled(self, pattern: _Shapes) -> Engine | None:
+        with suppress(OarlockError):  # such as for want of a compiler; NumPy still can
+            return self._loader.compiled(dict(pattern))
         return None
+
+
+def _suits(loader: Loader, pattern: _Shapes, shapes: _Shapes) -> bool:
+    """Whether code for the pattern would take these shapes. A batch of 1 is seldom why they were refused."""
+    if loader.options.engine != "compiled":
+        return False
+    try:
+        graph = loader.graph(dict(pattern))
+        sizes = {
+            size.name: n
+            for port, (_, shape) in zip(graph.inputs, shapes, strict=True)
+            for size, n in zip(port.type.shape, shape, strict=True)
+            if isinstance(size, Sym) and size.name
+        }
+        check_guards(graph.body.guards, sizes)
+    except OarlockError:
+        return False
+    return True
 
 
 def _exact_engine(loader: Loader, shapes: _Shapes) -> Engine:
