@@ -41,6 +41,14 @@ def one_round():
     return times
 
 
+def share_on_numpy(workload, threads):
+    import oarlock as ol
+    from oarlock.runtime.profile import profile
+
+    timings = profile(ol.load(workload.model, threads=threads), workload.feeds())
+    return sum(t.seconds for t in timings if not t.is_native) / sum(t.seconds for t in timings)
+
+
 def distance(outputs, expected):
     """The worst relative L2 distance. Rows of detections are sorted first, as near ties may swap them."""
     worst = 0.0
@@ -104,7 +112,7 @@ def main() -> None:
     )
 
     print(
-        f"| Workload | {' | '.join(engines)} | Fastest peer / Oarlock | Error |\n|---|{'--:|' * (len(engines) + 2)}"
+        f"| Workload | {' | '.join(engines)} | Fastest peer / Oarlock | Error | On NumPy |\n|---|{'--:|' * (len(engines) + 3)}"
     )
     table, ratios = {}, {name: [] for name in ("the fastest peer", *engines[1:])}
     for workload in chosen:
@@ -117,7 +125,10 @@ def main() -> None:
             ratios[name].append(ratio)
         cells = [f"{times[name]:.3g}" if name in times else "-" for name in engines]
         lead = f"{min(peers.values()):.2f}" if peers else "-"
-        print(f"| {workload.name} | {' | '.join(cells)} | {lead} | {error:.0e} |", flush=True)
+        on_numpy = share_on_numpy(workload, options.threads)
+        print(
+            f"| {workload.name} | {' | '.join(cells)} | {lead} | {error:.0e} | {on_numpy:.0%} |", flush=True
+        )
     print()
     for name, found in ratios.items():
         if found:
