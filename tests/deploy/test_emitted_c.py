@@ -49,7 +49,8 @@ def test_arrays_are_read_however_numpy_saved_them(demo):
     [
         (line_array()[:, :2], "'x' has shape [1, 2, 32, 64], but the model expects [-1, 3, 32, -1]"),
         (line_array()[0], "'x' has shape [3, 32, 64], but"),
-        (line_array(0), "cannot run on 'x' of shape [1, 3, 32, 0]: the image's width must be at least 1"),
+        (line_array(0), "cannot run on 'x' of shape [1, 3, 32, 0]: "),
+        (line_array(0), "the image's width must be at least 1"),
         (np.empty((0, 3, 32, 1 << 41), np.float32), "more memory than the limit"),
         (line_array().astype(np.float64), "'x' is float64, but the model expects float32"),
         (line_array().astype(">f4"), "big-endian"),

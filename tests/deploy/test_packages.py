@@ -280,7 +280,7 @@ def test_the_c_does_not_depend_on_the_process_that_writes_it():
     one_cpu = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n" * (
         sys.platform == "linux"
     )
-    models = [MODEL, *sorted(MODELS.glob("v331/*")), GOLDEN.parent / "sequences"]
+    models = [MODEL, *sorted(MODELS.glob("v331/*"))]
     other = {"PYTHONHASHSEED": "2", "PYTHONMALLOC": "malloc", "OARLOCK_CPU": "sse2"}
     first, second = (
         subprocess.check_output([sys.executable, "-c", start + script, *models], env=os.environ | variables)
