@@ -111,9 +111,8 @@ def main() -> None:
         else workloads.standard(options.names)
     )
 
-    print(
-        f"| Workload | {' | '.join(engines)} | Fastest peer / Oarlock | Error | On NumPy |\n|---|{'--:|' * (len(engines) + 3)}"
-    )
+    columns = [*engines, "Fastest peer / Oarlock", "Error", "On NumPy"]
+    print(f"| Workload | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     table, ratios = {}, {name: [] for name in ("the fastest peer", *engines[1:])}
     for workload in chosen:
         times, error = race(workload, engines, options)

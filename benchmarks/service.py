@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import workloads
@@ -24,6 +25,7 @@ MODELS = ["det", "rec", "resnet50"]
 FIRST_RESULT = {
     "Oarlock": "import oarlock as ol; ol.load(sys.argv[1], threads=2)(x)",
     "ONNX Runtime": "import onnxruntime as ort; options = ort.SessionOptions(); options.intra_op_num_threads = 2\n"
+    "options.log_severity_level = 3\n"
     "ort.InferenceSession(sys.argv[1] + '/model.onnx', options).run(None, {'x': x})",
 }
 PEAK = "int(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1]) / 1000"
@@ -47,6 +49,11 @@ def medians(*functions, rounds=15):
             function()
             samples.append(time.perf_counter() - begin)
     return [statistics.median(samples) for samples in times]
+
+
+def run_all(model, inputs):
+    for x in inputs:
+        model(x)
 
 
 def start():
@@ -86,9 +93,7 @@ def widths():
         seconds = np.zeros(2)
         for first in range(0, 200, 20):
             streams = [stream[first : first + 20] for stream in (changing, repeating)]
-            seconds += medians(
-                *(lambda s=stream, m=model: [m(x) and None for x in s] for stream in streams), rounds=1
-            )
+            seconds += medians(*(partial(run_all, model, stream) for stream in streams), rounds=1)
         ratios.append(seconds[0] / seconds[1])
     print(
         f"200 new widths take {statistics.median(ratios):.2f} times as long as repeated ones of the same total size"
@@ -98,10 +103,9 @@ def widths():
 def threads():
     print("| Threads | One, ms | Two, ms | Gain |\n|---|--:|--:|--:|")
     for workload in workloads.standard(MODELS):
-        feeds, models = workload.feeds(), [ol.load(workload.model, threads=count) for count in (1, 2)]
-        one, two = medians(
-            *(lambda m=model, f=feeds: [m.run(f) and None for _ in range(3)] for model in models)
-        )
+        inputs = [workload.feeds()["x"]] * 3
+        models = [ol.load(workload.model, threads=count) for count in (1, 2)]
+        one, two = medians(*(partial(run_all, model, inputs) for model in models))
         print(f"| {workload.name} | {one * 1000 / 3:.1f} | {two * 1000 / 3:.1f} | {one / two:.2f} |")
 
 
@@ -111,10 +115,9 @@ def size():
     for workload in workloads.standard(MODELS):
         inputs = [workload.feeds()["x"], workloads.sample(larger[workload.name])]
         models = [ol.load(workload.model, threads=2) for _ in inputs]
-        small, large = medians(
-            lambda: [models[0](inputs[0]) and None for _ in range(10)], lambda: models[1](inputs[1])
-        )  # noqa: B023
-        code = "import oarlock as ol; model = ol.load(sys.argv[1], threads=2); open('/proc/self/clear_refs', 'w').write('5')\n"
+        small, large = medians(partial(run_all, models[0], inputs[:1] * 10), partial(models[1], inputs[1]))
+        code = "import oarlock as ol; model = ol.load(sys.argv[1], threads=2)\n"
+        code += "open('/proc/self/clear_refs', 'w').write('5')\n"  # resets the peak
         code += f"before = {PEAK}; model(x); result = {PEAK} - before"
         memory = []
         for x in inputs:

@@ -92,7 +92,7 @@ def _load_safetensors(path: Path) -> Weights:
     with open_source(path) as (file, _):
         content = file.read()
         try:
-            entries: list[tuple[str, Any]] = safetensors.deserialize(
+            entries: list[tuple[str, Any]] = safetensors.deserialize(  # type: ignore[no-untyped-call, unused-ignore]
                 content
             )  # its NumPy reader has no bfloat16
         except safetensors.SafetensorError as error:

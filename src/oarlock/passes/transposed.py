@@ -79,7 +79,7 @@ def convolve_then_spread(r: Rewriter, op: Conv2dTranspose, x: Value, weight: Val
     (top, bottom), (left, right) = op.padding
     assert isinstance(top, int) and isinstance(left, int)
     below, beside = (reach[0] + op.extra[0] - bottom - 1) // dy, (reach[1] + op.extra[1] - right - 1) // dx
-    plain = Conv2d(padding=((rows - 1, max(below, 0)), (columns - 1, max(beside, 0))))  # type: ignore[type-var]
+    plain = Conv2d(padding=((rows - 1, max(below, 0)), (columns - 1, max(beside, 0))))
     mixed = r.add(plain, x, r.constant(phases.reshape(-1, inputs, rows, columns)))
     _, height, width, _ = op.infer(x.type, weight.type).shape
     return r.add(Spread(op.strides, (top, left), (height, width)), mixed)

@@ -47,7 +47,7 @@ def compare_with_reference(model: Model, inputs: Mapping[str, object]) -> Compar
     try:
         wanted, found = HostEngine(loader.graph(None)).run(tensors), model._engine.run(tensors)
     except GuardFailed:
-        shapes = {name: np.shape(array) for name, array in inputs.items()}  # type: ignore[arg-type]
+        shapes = {name: np.asarray(array).shape for name, array in inputs.items()}
         wanted = HostEngine(loader.graph(shapes)).run(tensors)
         found = compile_graph(loader.graph(shapes), loader.options).run(tensors)
     distance = _distance(found, wanted)
@@ -89,4 +89,4 @@ def _relative_l2(found: Array, wanted: Array) -> float:
     if not np.array_equal(found[~is_finite], wanted[~is_finite], equal_nan=True):
         return math.inf
     found, wanted = found[is_finite], wanted[is_finite]
-    return float(np.linalg.norm(found - wanted) / max(np.linalg.norm(wanted), 1e-30))
+    return float(np.linalg.norm(found - wanted)) / max(float(np.linalg.norm(wanted)), 1e-30)

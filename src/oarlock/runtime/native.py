@@ -177,7 +177,7 @@ class _Watch:
         self._turns = _turns(self._raised)
         next(self._turns)
         self._callback = ctypes.CFUNCTYPE(ctypes.c_int)(self._turns.__next__)
-        context.interrupted = ctypes.c_void_p.from_buffer(self._callback).value  # type: ignore[arg-type]
+        context.interrupted = ctypes.c_void_p.from_buffer(self._callback).value
 
     def finish(self) -> None:
         self._turns.close()

@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from oarlock.backends.cpu.images import Image, Merging, Patch
 from oarlock.backends.cpu.maps import MapStage
-from oarlock.backends.cpu.stage import Lookahead, Stage, Task, inside
+from oarlock.backends.cpu.stage import Lookahead, Stage, Task, inside, window_of
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import Const, Expr
 from oarlock.compiler.maths import minimum
 from oarlock.graph.graph import Value
+from oarlock.passes.linear import Linear
 
 
 class Band:
@@ -30,8 +31,11 @@ class Band:
             self.source = feed or MapStage.of(site, x, None)
         self.is_planar = isinstance(self.source, Image)
 
-    def lookahead(self, window: Patch) -> Lookahead | None:
-        return self.source.lookahead(window) if isinstance(self.source, Stage) else None
+    def lookahead(self, layer: Linear, patch: Patch | None) -> Lookahead | None:
+        """What filling the band for a patch of the layer's output will read."""
+        if patch is None or not isinstance(self.source, Stage):
+            return None
+        return self.source.lookahead(window_of(self.site, layer, patch))
 
     def fill(self, buffer: Buffer, task: Task) -> Image:
         """The patch is in the input's coordinates, and may reach outside it. So is the image that results."""

@@ -84,7 +84,7 @@ class _Filters:
                     self.weights.address(weights + size + size // runs * run), size // runs
                 )
             else:
-                fetch = ahead and ahead.share(piece * runs + run, stage.panel_count * runs)
+                fetch = ahead.share(piece * runs + run, stage.panel_count * runs) if ahead else None
             first = source.address(patch.image, y, patch.left, group * self.inputs)
             rows = Rows(first, length, self._in_floats(source.strides[2]), loops, wrap)
             line = stage.epilogue.line(
@@ -144,7 +144,7 @@ class WindowStage(Stage):
             loops[1] = (width * layer.inputs, 1)
         else:
             loops.append((self.filters.inputs, 1))
-        ahead = task.following and self.band.lookahead(window_of(site, layer, task.following))
+        ahead = self.band.lookahead(layer, task.following)
         self.filters.apply(task, sink, Image(band.buffer, strides, origin=origin), loops, ahead)
 
 

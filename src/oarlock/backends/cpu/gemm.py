@@ -99,7 +99,7 @@ class _Product:
         most = min(most, _TALLEST_WRAPPED if rows.wrap else _TALLEST)
         tallest = next(height for height in range(most, 0, -1) if ROW_MULTIPLE % height == 0)
         self.heights = sorted({tallest, -(-tallest // 3), 1}, reverse=True)  # lower ones take what is left
-        self.wanted = fetch and site.alias("wanted", fetch.address, np.float32)
+        self.wanted = site.alias("wanted", fetch.address, np.float32) if fetch else None
         if fetch is not None:
             steps = maximum(self.count // tallest, 1) * product(extent for extent, _ in self.loops)
             self.pace = site.variable("pace", minimum(ceil_div(fetch.count, steps), _CACHE_LINE))

@@ -34,7 +34,7 @@ def stage_for(site: Site, group: Group) -> Stage:
         parts = [MapStage.of(site, part, group.feeds.get(part)) for part in group.anchor.inputs]
         return ConcatStage(site, group.outputs[0], parts)
     layer, producer = _layer(group), group.feeds.get(group.anchor.inputs[0])
-    feed = producer and stage_for(site, producer)
+    feed = stage_for(site, producer) if producer else None
     if layer is not None and not layer.is_depthwise and not layer.is_per_pixel:
         side = tile_size(layer, direct_speed=1 if operand_dtype(site, layer) == np.float32 else 2)
         return (
@@ -99,7 +99,7 @@ def _can_feed_layer(producer: Group, layer: Linear) -> bool:
 
 def _layer(group: Group) -> Linear | None:
     """The group's convolution or product with constant weights, if a tuned kernel takes it."""
-    layer = group.anchor and Linear.of(group.anchor.op, *group.anchor.inputs)
+    layer = Linear.of(group.anchor.op, *group.anchor.inputs) if group.anchor else None
     if layer is None or not group.is_float32 or group.outputs[0].rank > 4:
         return None
     is_dot = isinstance(layer.op, Matmul) and layer.outputs == 1  # its formula vectorises along the reduction

@@ -98,11 +98,9 @@ class Input:
     def lookahead(self, patch: Patch | None) -> Lookahead | None:
         if patch is None:
             return None
-        return (
-            Lookahead(self.site, self._whole, patch)
-            if self._whole
-            else self.feed and self.feed.lookahead(patch)
-        )
+        if self._whole is not None:
+            return Lookahead(self.site, self._whole, patch)
+        return self.feed.lookahead(patch) if self.feed else None
 
     def covering(self, task: Task) -> Image:
         if self.feed is None:

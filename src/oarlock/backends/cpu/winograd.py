@@ -88,7 +88,7 @@ class WinogradStage(Stage):
         inputs = site.scratch("transformed", positions * self.input_plane)
         products = site.scratch("product", positions * self.product_plane)
         self._transform_inputs(task, down, across, inputs)
-        ahead = task.following and self.band.lookahead(window_of(site, self.layer, task.following))
+        ahead = self.band.lookahead(self.layer, task.following)
         with site.range(*task.panels or (0, self.panel_count), name="panel") as panel:
             self._multiply(panel, inputs, products, across * down, ahead)
             channel = site.let("channel", panel * self.panels.width)
@@ -107,7 +107,9 @@ class WinogradStage(Stage):
                 if self.is_streamed:
                     fetch: Fetch | None = Fetch(self.weights.address(start + (at + 1) * size), size)
                 else:
-                    fetch = ahead and ahead.share(index * positions + at, self.panel_count * positions)
+                    fetch = (
+                        ahead.share(index * positions + at, self.panel_count * positions) if ahead else None
+                    )
                 rows = Rows(inputs.address(at * self.input_plane), tiles, self.pixel, [(depth, 1)])
                 results = _Products(site, products.address(at * self.product_plane), self.panels.width)
                 multiply(
@@ -161,12 +163,12 @@ class WinogradStage(Stage):
             half = site.local("half", span * span * lanes)
             with site.range(span, name="y") as y:
                 row = [pixels.load(y * pitch + step * x + c, lanes, count) for x in range(span)]
-                for x, value in enumerate(applied(site, self.forth, row)):
-                    site.store(half, (y + x * span) * lanes, value)
+                for i, value in enumerate(applied(site, self.forth, row)):
+                    site.store(half, (y + i * span) * lanes, value)
             with site.range(span, name="x") as x:
                 column = [half.load((x * span + y) * lanes, lanes) for y in range(span)]
-                for y, value in enumerate(applied(site, self.forth, column)):
-                    site.store(results, (x + y * span) * self.input_plane + c, value)
+                for i, value in enumerate(applied(site, self.forth, column)):
+                    site.store(results, (x + i * span) * self.input_plane + c, value)
 
     def _transform_output(
         self, patch: Patch, ty: Expr, tx: Expr, tile: Buffer, channel: Expr, sink: Image
@@ -182,8 +184,8 @@ class WinogradStage(Stage):
             half = site.local("half", self.side * span * lanes)
             with site.range(span, name="x") as x:
                 column = [tile.load((x + y * span) * self.product_plane + c, lanes) for y in range(span)]
-                for y, value in enumerate(applied(site, self.back, column)):
-                    site.store(half, (x + y * span) * lanes, value)
+                for i, value in enumerate(applied(site, self.back, column)):
+                    site.store(half, (x + i * span) * lanes, value)
             with site.range(rows, name="y") as y:
                 line = self.epilogue.line(
                     sink, patch.image, patch.top + top + y * self.dilation, patch.left + left, channel
