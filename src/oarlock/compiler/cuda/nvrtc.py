@@ -60,7 +60,9 @@ def _call(function: str, *arguments: object) -> list[Any]:
     try:
         status, *results = getattr(bindings("nvrtc"), function)(*arguments)
     except RuntimeError:
-        raise OarlockError('CUDA\'s compiler NVRTC was not found: run pip install "oarlock[cuda]"') from None
+        raise OarlockError(
+            'CUDA\'s compiler NVRTC was not found: run pip install "oarlock[cuda]", or put libnvrtc on LD_LIBRARY_PATH'
+        ) from None
     if int(status):
         raise OarlockError(f"{function} failed with {status.name}")
     return list(results)
