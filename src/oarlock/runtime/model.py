@@ -129,7 +129,9 @@ def load(
         _choice("engine", engine, ENGINES),
     )
     if precision in GPU_PRECISIONS and options.place.kind != "cuda":
-        raise OarlockError(f"The precision {precision} is for CUDA GPUs; on {options.place}, use float32 or bfloat16")
+        raise OarlockError(
+            f"The precision {precision} is for CUDA GPUs; on {options.place}, use float32 or bfloat16"
+        )
     get_device(options.place)
     try:
         return Model(Loader(locate(source, params), options))
