@@ -38,7 +38,5 @@ def test_the_fences_catch_a_buffer_that_is_one_element_short(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_short_soak():
-    subprocess.run(
-        [sys.executable, HERE.parents[1] / "tools" / "soak.py", "--runs=20000", "--widths=100"], check=True
-    )
+def test_the_soak():
+    subprocess.run([sys.executable, HERE.parents[1] / "tools" / "soak.py"], check=True)

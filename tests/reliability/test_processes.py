@@ -16,6 +16,9 @@ from support.tensors import run_python
 
 import oarlock as ol
 from oarlock import demo
+from oarlock.core.allocator import PooledAllocator
+from oarlock.core.device import get_device
+from oarlock.core.place import CPU
 from oarlock.runtime.arenas import Arenas
 
 PRELUDE = """
@@ -230,3 +233,10 @@ def test_ctrl_c_stops_a_compile_and_leaves_nothing(tmp_path):
         with pytest.raises(ProcessLookupError):
             os.kill(int(process), 0)
     assert [*(tmp_path / "tmp").iterdir(), *(tmp_path / "cache").iterdir()] == []
+
+
+def test_tensors_of_changing_sizes_do_not_fill_the_pool():
+    pool = PooledAllocator(get_device(CPU))
+    for size in np.random.default_rng(0).integers(1, 100_000, 2000):
+        pool.allocate(int(size))
+    assert pool.pooled_bytes < 34 * 100_000

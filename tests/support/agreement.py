@@ -1,11 +1,14 @@
 """Holds the rewrites and the compiled engine to the reference, on any graph."""
 
+from functools import partial
+
 import numpy as np
 
 from oarlock.compiler.library import pool_image
 from oarlock.compiler.target import Target
 from oarlock.compiler.toolchain import build_library
 from oarlock.core.errors import OarlockError
+from oarlock.core.tensor import as_tensor
 from oarlock.ops.control import While
 from oarlock.ops.convolution import Conv2d, Conv2dTranspose
 from oarlock.ops.matmul import Matmul
@@ -30,8 +33,11 @@ def compiled(graph, precision):
     lowered = Lowered(graph, target, precision)
     library = build_library(lowered.library.sources(), target) if lowered.library.texts else b""
     parts = lowered.contents(library, pool_image(target))
-    engines = [CompiledEngine(parts, threads).interpreter for threads in (1, 2, 7)]
-    return [lambda arrays, engine=engine: engine.run(_read_only(map(fenced, arrays))) for engine in engines]
+    return [partial(_run_fenced, CompiledEngine(parts, threads)) for threads in (1, 2, 7)]
+
+
+def _run_fenced(engine, arrays):
+    return [output.numpy() for output in engine.run([as_tensor(fenced(array)) for array in arrays])]
 
 
 def check_seed(seed, prepare, precision="float32", feeds=4):

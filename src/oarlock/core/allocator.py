@@ -14,6 +14,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.place import as_place
 
 ALIGNMENT = 64
+_MOST_HOST_SPARES = 32  # blocks; beyond them, a new one takes the place of the stalest
 
 # Re-entrant, because the garbage collector can release a block while this thread is taking one.
 _pool_lock = threading.RLock()
@@ -127,7 +128,17 @@ class PooledAllocator(Allocator):
         self.pooled_bytes -= size
         return addresses.pop()
 
+    def _drop_stalest(self) -> None:
+        """Changing sizes would slowly leave a few blocks in every class. The host's are cheap to get again."""
+        with _pool_lock:
+            if sum(map(len, self._spare.values())) <= _MOST_HOST_SPARES:
+                return
+            address = next(filter(None, map(self._take, list(self._spare))))
+        self._device.free(address)
+
     def _allocate_fresh(self, size: int) -> int:
+        if self._device.place.kind == "cpu":
+            self._drop_stalest()
         try:
             return self._device.allocate(size)
         except MemoryError:
