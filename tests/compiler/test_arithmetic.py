@@ -181,3 +181,18 @@ def test_a_half_total_is_rounded_once_under_any_order():
     assert (
         result_of(build(stages, [A, B]), 5, "float16", np.ones((3000, 5), "float16")).tolist() == [3000] * 5
     )
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_size_is_a_number_within_a_formula(size):
+    def formula(n, i, where, number):
+        conditions = [n - 1 == i, n - 1 != i, n > 2, 2 >= n, n <= 2 * n - 2, number(n) == 1]  # noqa: SIM300
+        bits = sum(where(condition, 2.0**bit, 0.0) for bit, condition in enumerate(conditions))
+        return bits + 1 / n + n / 8 + 0.5 * n + (n - 0.25) * (0.5 - n)
+
+    n = te.var("n")
+    out = te.compute((n,), lambda i: formula(n, i, te.select, lambda size: te.cast(size, "int64")))
+    found = result_of(build(te.create_stages([out]), [out]), size, "float32")
+    assert found.tolist() == formula(size, np.arange(size), np.where, int).tolist()
+    with pytest.raises(TypeError):
+        max(n, 2)

@@ -14,7 +14,7 @@ from oarlock.compiler.buffer import Buffer, as_name, as_shape
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, Type, Var, as_expr, cast
 from oarlock.core.dtypes import DType, as_dtype
 from oarlock.core.errors import OarlockError, quoted
-from oarlock.core.symbolic import Dim, Sym, format_shape, symbol
+from oarlock.core.symbolic import SIZE_AS_EXPRESSION, Dim, Sym, format_shape, symbol
 
 Axes: TypeAlias = "ReduceAxis | Sequence[ReduceAxis]"
 _serials = itertools.count()
@@ -123,7 +123,11 @@ def compute(
     """The tensor whose elements are `element(*indices)`, cast to `dtype`. A plain number is a float32."""
     shape = as_shape(shape, name)
     axes = [Var(axis) for axis in _index_names(element, len(shape), name)]
-    value = element(*axes)
+    outside = SIZE_AS_EXPRESSION.set(as_expr)
+    try:
+        value = element(*axes)
+    finally:
+        SIZE_AS_EXPRESSION.reset(outside)
     if dtype is not None:
         body = cast(as_expr(value, Type(as_dtype(dtype))), dtype)
     else:

@@ -1,16 +1,18 @@
 """Symbolic integers: sizes such as `(height + 1) // 2`, kept as normalised polynomials.
 
 Two sizes that are equal as polynomials compare equal. `<` and `>` are refused, since they are rarely
-decidable; ask `bounds` instead.
+decidable; ask `bounds` instead. Only within a formula do they, `/` and floats give an expression.
 """
 
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from oarlock.core.errors import ShapeError
 
@@ -18,6 +20,24 @@ Dim: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = tuple[float, float]
+
+# While a formula is being built, what makes an expression of a size.
+SIZE_AS_EXPRESSION: ContextVar[Callable[[Sym], Any] | None] = ContextVar("SIZE_AS_EXPRESSION", default=None)
+
+
+def _in_formula(method: str) -> Callable[[Sym, object], Any]:
+    """An operator whose result is no size."""
+
+    def apply(size: Sym, other: object) -> Any:
+        convert = SIZE_AS_EXPRESSION.get()
+        if convert is None or not isinstance(other, numbers.Real | Sym):
+            return NotImplemented
+        return getattr(convert(size), method)(other)
+
+    return apply
+
+
+_add_number, _multiply_number, _subtract_number = map(_in_formula, ("__add__", "__mul__", "__sub__"))
 
 
 class Atom:
@@ -78,16 +98,22 @@ class Sym:
         return self.key
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self.key == other.key and self.terms == other.terms
+        if not isinstance(other, Sym):
+            return False if _is_dim(other) else NotImplemented  # `n - 1 == i` is the index's to answer
+        return self.key == other.key and self.terms == other.terms
+
+    if not TYPE_CHECKING:  # outside formulas these are mistakes, which a type checker should find
+        __lt__, __le__, __gt__, __ge__ = map(_in_formula, ("__lt__", "__le__", "__gt__", "__ge__"))
+        __truediv__, __rtruediv__ = map(_in_formula, ("__truediv__", "__rtruediv__"))
 
     def __add__(self, other: Dim) -> Dim:
         if not _is_dim(other):
-            return NotImplemented
+            return _add_number(self, other)  # type: ignore[no-any-return]
         return _polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
         if not _is_dim(other):
-            return NotImplemented
+            return _multiply_number(self, other)  # type: ignore[no-any-return]
         return _polynomial(
             (tuple(sorted(a + b, key=hash)), m * n) for a, m in self.terms for b, n in _terms(other)
         )
@@ -99,7 +125,7 @@ class Sym:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if _is_dim(other) else NotImplemented
+        return self + -other if _is_dim(other) else _subtract_number(self, other)
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
