@@ -44,6 +44,7 @@ from oarlock.compiler.module import Module
 from oarlock.compiler.stage import Loop, Stage, Stages, create_stages
 from oarlock.compiler.target import Target
 from oarlock.compiler.tensor import Tensor, compute, max, min, placeholder, prod, reduce_axis, sum, var
+from oarlock.compiler.tensor import prod as product
 
 __all__ = [
     "Buffer",
@@ -88,6 +89,7 @@ __all__ = [
     "placeholder",
     "power",
     "prod",
+    "product",
     "reduce_axis",
     "round",
     "rsqrt",

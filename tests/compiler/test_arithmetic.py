@@ -196,3 +196,10 @@ def test_a_size_is_a_number_within_a_formula(size):
     assert found.tolist() == formula(size, np.arange(size), np.where, int).tolist()
     with pytest.raises(TypeError):
         max(n, 2)
+
+
+def test_a_number_is_a_whole_formula():
+    twos, k = te.compute((2, 3), 2, name="twos"), te.reduce_axis(3)
+    out = te.compute((2,), lambda i: te.product(twos[i, k], axis=k))
+    assert result_of(build(te.create_stages([out]), [out]), 2, "float32").tolist() == [8, 8]
+    assert te.compute((), 2, dtype="int8").dtype == "int8"

@@ -118,9 +118,14 @@ def placeholder(shape: Sequence[Dim], dtype: Any = "float32", name: str = "input
 
 
 def compute(
-    shape: Sequence[Dim], element: Callable[..., Operand], name: str = "output", dtype: Any = None
+    shape: Sequence[Dim], element: Callable[..., Operand] | float, name: str = "output", dtype: Any = None
 ) -> Tensor:
-    """The tensor whose elements are `element(*indices)`, cast to `dtype`. A plain number is a float32."""
+    """The tensor whose elements are `element(*indices)`, cast to `dtype`. A plain number is a float32.
+
+    A number may stand for the function too.
+    """
+    if isinstance(element, int | float | np.generic):
+        return compute(shape, lambda *_: element, name, dtype)
     shape = as_shape(shape, name)
     axes = [Var(axis) for axis in _index_names(element, len(shape), name)]
     outside = SIZE_AS_EXPRESSION.set(as_expr)
@@ -200,7 +205,7 @@ def _as_index(value: Operand, what: str) -> Expr:
 def _index_names(element: Callable[..., Operand], rank: int, name: str) -> list[str]:
     """The loops are named after the parameters of the user's function."""
     if not callable(element):
-        raise OarlockError(f"the formula of {quoted(name)} must be a function of its indices")
+        raise OarlockError(f"the formula of {quoted(name)} must be a function of its indices, or a number")
     signature = inspect.signature(element)
     try:
         bound = signature.bind(*range(rank)).arguments
