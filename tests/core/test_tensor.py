@@ -129,6 +129,14 @@ def test_copy_from_crosses_places_in_place(place):
     assert_same(target, source)
 
 
+def test_a_copy_from_an_array_keeps_what_arrays_lack():
+    t = ol.tensor(ramp((2, 2), "int16"), lod=[[0, 2]], layout="NHWC")
+    t.copy_from(np.ones((2, 2), "int16"))
+    assert (t.layout, t.lod, t.numpy().sum()) == ("NHWC", [[0, 2]], 4)
+    t.copy_from(np.ones(3))
+    assert (t.layout, t.lod, t.shape) == ("NHWC", [], (3,))
+
+
 def test_lod_is_kept_as_given_and_not_aliased():
     t = ol.tensor(np.zeros((3, 10)), lod=[np.array([0, 1, 2]), []])
     t.lod[0].append(9)

@@ -119,9 +119,14 @@ class Tensor:
         return self
 
     def copy_from(self, other: object) -> Self:
-        """Take the elements, shape, dtype, layout and LoD of `other`, which may be on any place."""
+        """Take the elements, shape, dtype, layout and LoD of `other`, which may be on any place.
+
+        Another library's array has no layout or LoD, so the layout stays, and with the shape the LoD.
+        """
         source = as_tensor(other)
         check_writable(self)
+        if source is not other:
+            source._layout, source._lod = self._layout, self._lod if source._shape == self._shape else ()
         fill(self, source, self.place)
         self._layout = source._layout
         return self
