@@ -248,3 +248,8 @@ def test_exchanges_survive_the_end_of_the_interpreter():
         print(held[0][0])
     """)
     assert printed == "1.0"
+
+
+def test_an_export_to_an_absent_device_is_a_buffer_error():
+    with pytest.raises(BufferError, match="cannot be exported to xpu:99"):
+        ol.empty(2).__dlpack__(dl_device=(14, 99))

@@ -152,6 +152,10 @@ class Tensor:
             place = dlpack.place_of(*dl_device)
             if copy is False:
                 raise BufferError(f"A tensor on {self.place} cannot be exported to {place} without a copy")
+            try:
+                get_device(place)
+            except OarlockError as error:
+                raise BufferError(f"A tensor cannot be exported to {place}: {error}") from None
         exported = tensor(self, place) if copy or place != self.place else self
         versioned = max_version is not None and max_version[0] >= 1
         if exported.readonly and not versioned:
