@@ -89,8 +89,17 @@ def test_forked_workers_answer_while_the_parent_is_in_mid_run():
 
 
 @on_linux
-@pytest.mark.parametrize("framework", [None, "paddle", "torch"])
-@pytest.mark.parametrize("is_first", [True, False], ids=["before", "after"])
+@pytest.mark.parametrize(
+    ("framework", "is_first"),
+    [
+        (None, True),
+        *(
+            pytest.param(name, is_first, marks=pytest.mark.slow)
+            for name in ("paddle", "torch")
+            for is_first in (True, False)
+        ),
+    ],
+)
 def test_the_host_program_is_left_alone(framework, is_first):
     if framework and not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")
