@@ -147,6 +147,13 @@ def on_missing_gpu(files):
     inference.create_predictor(config)
 
 
+def in_half_except(files, ops):
+    config = inference.Config(*files)
+    config.enable_use_gpu(100, 99, inference.PrecisionType.Half)
+    config.exp_disable_mixed_precision_ops(ops)
+    inference.create_predictor(config)
+
+
 @pytest.mark.parametrize(
     ("action", "kind", "message"),
     [
@@ -160,8 +167,11 @@ def on_missing_gpu(files):
         (lambda f: fed(f, [1.0]), TypeError, "NumPy array"),
         (lambda f: fed(f, X.astype("float64")).run(), ValueError, "float64"),
         (lambda f: fed(f, X.T).run(), ValueError, r"shape \[3, 4\]"),
+        (lambda f: fed(f, X).run([X]), NotImplementedError, "not offered.*copy_from_cpu"),
         (lambda f: fed(f, X).clone().run(), ValueError, "No value was given for 'x0'"),
         (on_missing_gpu, RuntimeError, "(?i)cuda"),
+        (lambda f: in_half_except(f, {"feed", "softmax"}), RuntimeError, "(?i)cuda"),
+        (lambda f: in_half_except(f, {"feed", "conv2d"}), NotImplementedError, "keep 'conv2d' in float32"),
         (
             lambda f: inference.Config().enable_use_gpu(1, 0, inference.PrecisionType.Int8),
             RuntimeError,

@@ -3,7 +3,8 @@
 import enum
 import operator
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,6 +27,8 @@ _GPU_PRECISIONS = {
     PrecisionType.Half: "float16",
     PrecisionType.Bfloat16: "bfloat16",
 }
+# The only ops that a GPU's lower precision reaches.
+_PRODUCTS = re.compile(r"conv|matmul|linear|einsum|attn|attention|^(mul|bmm|addmm|fc)$")
 _USE_CUDA = "it runs on the CPU, or on a CUDA GPU after enable_use_gpu"
 
 
@@ -53,6 +56,7 @@ class Config(Partial):
         self._gpu_precision = self._cpu_precision = "float32"
         self._uses_onednn = self._is_quiet = self._binds_by_name = False
         self._optimises = True
+        self._exact_products: list[str] = []
         if isinstance(model, Config):
             vars(self).update(vars(model))
         elif model is not None:
@@ -116,6 +120,9 @@ class Config(Partial):
             )
         self._gpu, self._gpu_precision = _integer(device_id, "A GPU's id"), _GPU_PRECISIONS[precision_mode]
 
+    def exp_disable_mixed_precision_ops(self, black_list: Iterable[str]) -> None:
+        self._exact_products = sorted(filter(_PRODUCTS.search, black_list))
+
     def disable_gpu(self) -> None:
         self._gpu = None
 
@@ -171,7 +178,7 @@ class Config(Partial):
     set_optimization_level = set_optim_cache_dir = switch_ir_debug = switch_use_feed_fetch_ops = _hint
     set_mkldnn_cache_capacity = set_mkldnn_op = disable_mkldnn_fc_passes = _hint
     set_onednn_cache_capacity = set_onednn_op = disable_onednn_fc_passes = _hint
-    disable_onnxruntime = exp_disable_mixed_precision_ops = _hint
+    disable_onnxruntime = _hint
 
     enable_custom_device = _refused("enable_custom_device", _USE_CUDA)
     enable_ipu = _refused("enable_ipu", _USE_CUDA)
@@ -201,6 +208,11 @@ def load_model(config: Config) -> "oarlock.Model":
         params = params if _exists(config._params) else ""  # a model without weights has no such file
     if not program:
         raise PreconditionError("The Config names no model; call its set_model")
+    if config.use_gpu() and config._gpu_precision != "float32" and config._exact_products:
+        raise UnimplementedError(
+            f"Oarlock cannot keep {', '.join(map(quoted, config._exact_products))} in float32, as "
+            "exp_disable_mixed_precision_ops asks: all matmuls and convolutions have one precision"
+        )
     with raising(PreconditionError):
         return oarlock.load(program, params or None, **config._options())
 

@@ -117,7 +117,12 @@ class Predictor(Partial):
     def get_output_handle(self, name: str) -> Handle:
         return _named(self._outputs, name, "output")
 
-    def run(self) -> None:
+    def run(self, inputs: object = None) -> None:
+        if inputs is not None:
+            raise UnimplementedError(
+                "Predictor.run with a list of eager tensors is not offered by Oarlock's stand-in for paddle; "
+                "give each array to get_input_handle(name).copy_from_cpu, then call run()"
+            )
         feeds = {name: handle._value for name, handle in self._inputs.items() if handle._value is not None}
         for spec, result in zip(self._model.outputs, self._compute(feeds), strict=True):
             self._outputs[spec.name]._hold(result)
