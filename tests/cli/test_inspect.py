@@ -67,10 +67,11 @@ def test_all_unsupported_ops_are_listed(tmp_path):
 def test_files_of_tensors(tmp_path):
     ol.save_tensor(ol.tensor(np.ones((3, 2), np.int8), lod=[[0, 1, 3]]), tmp_path / "stream")
     assert "int8[3, 2], LoD [[0, 1, 3]]" in oarlock("inspect", tmp_path / "stream").out
-    ol.save_checkpoint({"net": {"w": np.ones(5, np.float16)}, "epoch": 7}, tmp_path / "state.pdopt")
+    state = {"net": {"w": np.ones(5, np.float16)}, "epoch": 7, "best": np.float64(0.5)}
+    ol.save_checkpoint(state, tmp_path / "state.pdopt")
     report = oarlock("inspect", tmp_path / "state.pdopt", "--json").json
     assert report["tensors"] == [{"name": "net/w", "dtype": "float16", "shape": [5]}]
-    assert (report["other_values"], report["parameters"]["bytes"]) == ({"epoch": "7"}, 10)
+    assert (report["other_values"], report["parameters"]["bytes"]) == ({"epoch": "7", "best": "0.5"}, 10)
     for name in ("w.npz", "w.safetensors"):
         oarlock("convert", MODEL, tmp_path / name)
         assert "in 27 tensors" in oarlock("inspect", tmp_path / name).out

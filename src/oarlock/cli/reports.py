@@ -15,7 +15,7 @@ from oarlock.core.dtypes import as_dtype
 from oarlock.core.errors import UnsupportedError
 from oarlock.core.files import open_source
 from oarlock.formats.conversion import READERS
-from oarlock.formats.importer import ParsedModel, read_program, unsupported_ops
+from oarlock.formats.importer import import_graph, read_program, unsupported_ops
 from oarlock.formats.numpy_files import read_npy
 from oarlock.formats.program import Declared, Kind, Program
 from oarlock.formats.source import ModelSource
@@ -72,7 +72,7 @@ def model_report(source: ModelSource, shapes: list[str], place: str = "cpu") -> 
         "obstacle": None,
     }
     try:
-        graph = ParsedModel(source).graph()
+        graph = import_graph(source)
     except UnsupportedError as error:
         return report | {"obstacle": str(error), "ops": _ops(program, [])}, None
     outline = Outline(graph, place=place)
@@ -123,7 +123,11 @@ def _totals(tensors: list[Report]) -> Report:
 def _tensors_report(path: Path, format: str, values: Mapping[str, object]) -> Report:
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     tensors = [{"name": name, "dtype": a.dtype.name, "shape": list(a.shape)} for name, a in arrays.items()]
-    others = {name: reprlib.repr(value) for name, value in values.items() if name not in arrays}
+    others = {
+        name: str(value) if isinstance(value, np.number | np.bool_) else reprlib.repr(value)
+        for name, value in values.items()
+        if name not in arrays
+    }
     return {
         "kind": "tensors",
         "path": str(path),
