@@ -44,10 +44,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _HINTS = re.compile(
     r"use_(mkldnn|onednn|cudnn|quantizer|addto)|(mkldnn|onednn)_data_type|is_test|force_cpu|place(_type)?"
     r"|exhaustive_search|workspace_size_MB|force_fp32_output|deterministic|[xy]_data_format|inplace"
-    r"|(Scale|Shift)_\w+|fuse_(alpha|beta|brelu_threshold)|skip_eager_deletion_vars"
+    r"|(Scale|Shift)_\w+|fuse_(alpha|beta)|skip_eager_deletion_vars"
     r"|struct_name|name|stop_gradient|persistable|trainable|origin_id|op_(role|role_var|namescope|device|callstack)"
     r"|with_quant_attr|skip_quant|quantization_type|bit_length|(weight|activation)_bits|enable_int8|support_int8"
-    r"|.+_threshold|.+_(min|max)_threshold|__\w+__|@\w+@"
+    r"|.+_threshold|__\w+__|@\w+@"
 )
 # Switches that Paddle's optimiser sets when it fuses ops. Exports carry them switched off.
 _FUSIONS = re.compile(r"fused?_\w+")
