@@ -301,3 +301,22 @@ def test_bad_formulas_are_refused():
     with pytest.raises(OarlockError, match="nest too deeply"):
         deep = te.compute((10,), lambda i: sum(A[i] * n for n in range(3000)))
         te.lower("f", te.create_stages([deep]), [A, deep])
+
+
+@pytest.mark.parametrize(
+    ("slip", "reason"),
+    [
+        (lambda A, C, stages: te.create_stages(3), "made of tensors"),
+        (lambda A, C, stages: stages[[C]], "not among these stages"),
+        (lambda A, C, stages: stages[C].share_buffer_with(A.buffer), "not a Buffer"),
+        (lambda A, C, stages: stages[C].cache_read(readers=stages[A]), "does not read it"),
+        (lambda A, C, stages: te.lower("f", stages, [A, C], target="x86"), "must be a Target"),
+        (lambda A, C, stages: te.Target(["x86"]), "architecture"),
+        (lambda A, C, stages: te.Target(features=2), "feature"),
+        (lambda A, C, stages: te.compute((2,), lambda i: 2 * A), "whole tensor"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(slip, reason):
+    A, _, C, _, stages = matmul()
+    with pytest.raises(OarlockError, match=reason):
+        slip(A, C, stages)

@@ -56,6 +56,8 @@ def lower(
     """
     if not isinstance(name, str) or not isinstance(stages, Stages) or not isinstance(arguments, list | tuple):
         raise OarlockError("lower takes a name, the result of create_stages and a list of tensors")
+    if not isinstance(target, Target | None):
+        raise OarlockError(f"the target must be a Target, not {quoted(target)}")
     stages.include(arguments)
     outputs = [stages[tensor] for tensor in arguments if tensor.body is not None]
     parameters = tuple(dict.fromkeys(tensor.buffer for tensor in arguments))

@@ -208,6 +208,8 @@ class Stage:
     def cache_read(self, scope: str = "local", readers: Iterable[Stage | Tensor] | None = None) -> Tensor:
         """A copy of this tensor, with a stage of its own, which `readers` (by default all) read instead."""
         tensor = self.tensor
+        if isinstance(readers, Stage | Tensor):
+            readers = [readers]
         chosen = self.stages.readers(self) if readers is None else [self.stages[reader] for reader in readers]
         for reader in chosen:
             if tensor not in reader.reads:
@@ -240,6 +242,8 @@ class Stage:
 
     def share_buffer_with(self, other: Stage | Tensor) -> None:
         """Binds this tensor, and all that share with it already, to the other's buffer."""
+        if not isinstance(other, Stage | Tensor):
+            raise self.refusal(f"it shares with a stage or a tensor, not a {type(other).__name__}")
         theirs = (other.tensor if isinstance(other, Stage) else other).buffer
         mine = self.tensor.buffer
         movers = [tensor for tensor in self.stages if tensor.buffer is mine]
@@ -328,7 +332,7 @@ class Stages(Mapping[Tensor, Stage]):
         self.include(tensors)
 
     def include(self, tensors: Iterable[Tensor]) -> None:
-        pending = list(tensors)
+        pending = list(tensors) if isinstance(tensors, Iterable) else [tensors]
         while pending:
             tensor = pending.pop()
             if not isinstance(tensor, Tensor):
@@ -342,12 +346,12 @@ class Stages(Mapping[Tensor, Stage]):
 
     def __getitem__(self, tensor: Tensor | Stage) -> Stage:
         key = tensor.tensor if isinstance(tensor, Stage) else tensor
-        if key not in self._stages or (isinstance(tensor, Stage) and tensor.stages is not self):
+        if key not in self or (isinstance(tensor, Stage) and tensor.stages is not self):
             raise OarlockError(f"{quoted(getattr(key, 'name', key))} is not among these stages")
         return self._stages[key]
 
     def __contains__(self, tensor: object) -> bool:
-        return tensor in self._stages
+        return isinstance(tensor, Tensor) and tensor in self._stages
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(sorted(self._stages, key=lambda tensor: tensor.serial))

@@ -33,8 +33,10 @@ class Target:
 
     def __init__(self, arch: str = "x86", bits: int = 64, os: str = "linux", features: Iterable[str] = ()):
         """On x86, `features` may name a level such as "avx2", which brings all that it implies."""
-        arch = _choice("architecture", _ARCHITECTURES.get(arch, arch), ("x86", "arm", "generic"))
-        wanted = [features] if isinstance(features, str) else list(features)
+        arch = _choice("architecture", _ARCHITECTURES.get(str(arch), arch), ("x86", "arm", "generic"))
+        wanted = (
+            list(features) if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+        )
         for feature in wanted:
             _choice(f"{arch} feature", feature, _FEATURES[arch])
         if arch == "x86":

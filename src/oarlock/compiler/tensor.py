@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -59,8 +59,12 @@ class Tensor:
             raise OarlockError(f"{quoted(self.name)} takes {self.ndim} indices, but got {len(indices)}")
         return Read(self, tuple(_as_index(index, f"an index of {quoted(self.name)}") for index in indices))
 
-    def __iter__(self) -> Iterator[Expr]:  # or Python would index for ever
+    def _refuse_whole(self, *_: object) -> NoReturn:
         raise OarlockError(f"{quoted(self.name)} is a whole tensor: index it to get an element")
+
+    __iter__ = _refuse_whole  # or Python would index for ever
+    __add__ = __sub__ = __mul__ = __truediv__ = __neg__ = _refuse_whole
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_whole
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.dtype}{format_shape(self.shape)})"
