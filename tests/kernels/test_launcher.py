@@ -95,3 +95,10 @@ ONES = np.ones(2, "float32")
 def test_bad_calls_are_refused(add, inputs, options, message):
     with pytest.raises(ol.OarlockError, match=f"cpu.add.float32.any: .*{message}"):
         add(*inputs, **options)
+
+
+def test_a_miss_for_a_maths_function_names_its_kernel():
+    with pytest.raises(ol.OarlockError, match=r"call cpu\.unary\.float32\.any with function='sqrt'"):
+        ol.kernels.get("cpu.sqrt.float32.any")
+    root = ol.kernels.get("cpu.unary.float32.any")(np.float32([9]), function="sqrt")
+    assert root.numpy().tolist() == [3]

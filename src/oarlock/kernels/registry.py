@@ -35,6 +35,11 @@ def select(key: Key) -> Kernel:
     if known := keys(key.op):
         same_dtype = [name for name in known if name.split(".")[-2] == key.dtype.name]
         raise UnsupportedError(f"There is no kernel {key}; there are {', '.join(same_dtype or known)}")
+    from oarlock.ops.unary import FUNCTIONS
+
+    if key.op in FUNCTIONS:
+        unary = Key("cpu", "unary", key.dtype, ANY_LAYOUT)
+        raise UnsupportedError(f"There is no kernel {key}; call {unary} with function={key.op!r}")
     near = suggestion(str(key), keys()) if suggestion(key.op, {known.op for known in _all_keys()}) else ""
     advice = near or " `ol.kernels.keys()` lists them all, such as cpu.add.float32.any."
     raise UnsupportedError(f"There is no kernel {key}, nor any other for the op {quoted(key.op)}.{advice}")
