@@ -44,7 +44,8 @@ def test_a_model_is_described_without_a_compiler(monkeypatch):
     assert (report["op_counts"]["conv2d"], report["regions"], report["numpy_ops"]) == (5, 1, {})
     assert len(report["steps"]) < len(report["ops"]) and all(op["steps"] for op in report["ops"])
     assert [step["reads"] for step in report["steps"][1:]] == [[n] for n in range(len(report["steps"]) - 1)]
-    assert "conv2d + add + relu" in oarlock("inspect", MODEL).out
+    assert report["steps"][0]["from"] == ["conv2d", "batch_norm_", "relu"]
+    assert "conv2d + batch_norm_ + relu" in oarlock("inspect", MODEL).out
 
 
 def test_splits_and_numpy_ops_are_named(split_model):

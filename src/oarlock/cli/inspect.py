@@ -125,7 +125,7 @@ def _print_steps(steps: list[dict[str, Any]]) -> None:
     counts: Counter[tuple[str, str]] = Counter()
     seconds: dict[tuple[str, str], float] = {}
     for step in (step for step in steps if step["kind"] != "glue"):
-        key = step["kind"], ops_label(step["ops"])
+        key = step["kind"], ops_label(step["from"] or step["ops"])
         counts[key] += 1
         if "seconds" in step:
             seconds[key] = seconds.get(key, 0) + step["seconds"]

@@ -78,6 +78,8 @@ def model_report(source: ModelSource, shapes: list[str], place: str = "cpu") -> 
     outline = Outline(graph, place=place)
     types = {op.origin: op.type for op in program.block.walk()}
     steps = [_step(step, types) for step in outline.steps]
+    ops = _ops(program, outline.steps)
+    _add_folded_ops(steps, ops)
     if shapes:
         model = oarlock.load(source, place=place, engine="compiled")
         _add_times(steps, outline.steps, profile(model, sample_inputs(model.inputs, shapes)))
@@ -86,7 +88,7 @@ def model_report(source: ModelSource, shapes: list[str], place: str = "cpu") -> 
         "regions": outline.regions,
         "numpy_ops": dict(on_numpy.most_common()),
         "steps": steps,
-        "ops": _ops(program, outline.steps),
+        "ops": ops,
     }, outline
 
 
@@ -159,6 +161,17 @@ def _step(step: Step, types: Mapping[str, str]) -> Report:
         "result": str(kernel.result),
         "reads": list(step.reads),
     }
+
+
+def _add_folded_ops(steps: list[Report], ops: list[Report]) -> None:
+    """A rewrite keeps only its last op as the origin: a batch norm, but not the convolution that took it in."""
+    served = defaultdict(list)
+    for op in ops:
+        for position in op["steps"]:
+            served[position].append(op["type"])
+    for position, types in served.items():
+        if steps[position]["kind"] == "native":
+            steps[position]["from"] = types
 
 
 def _add_times(rows: list[Report], steps: list[Step], timings: list[Timing]) -> None:
