@@ -206,3 +206,14 @@ def test_fuzzing_gives_only_data_or_errors(sample, count):
         except ol.OarlockError:
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_a_layers_trainable_parameters_are_saved(tmp_path):
+    import paddle
+
+    layer = paddle.nn.Linear(2, 3)
+    ol.save_checkpoint(layer.state_dict(), tmp_path / "layer.pdparams")
+    np.testing.assert_array_equal(
+        ol.load_checkpoint(tmp_path / "layer.pdparams")["weight"], layer.weight.numpy()
+    )
+    assert not layer.weight.stop_gradient

@@ -223,7 +223,8 @@ def as_tensor(data: object) -> Tensor:
         return data
     if not isinstance(data, np.ndarray):
         if dlpack.is_source(data):
-            return from_dlpack(data)
+            # Paddle and PyTorch do not export a trainable parameter, but do its detached view.
+            return from_dlpack(data.detach() if hasattr(data, "detach") else data)
         try:
             array = np.asarray(data)
         except (ValueError, TypeError) as error:
