@@ -102,3 +102,18 @@ def test_a_miss_for_a_maths_function_names_its_kernel():
         ol.kernels.get("cpu.sqrt.float32.any")
     root = ol.kernels.get("cpu.unary.float32.any")(np.float32([9]), function="sqrt")
     assert root.numpy().tolist() == [3]
+
+
+def test_a_foreign_output_with_gaps_is_refused(add):
+    class Foreign:
+        __dlpack__ = np.zeros(4, "float32")[::2].__dlpack__
+
+    with pytest.raises(ol.OarlockError, match="`out` cannot be written in place"):
+        add(np.ones(2, "float32"), np.ones(2, "float32"), out=Foreign())
+
+
+@pytest.mark.parametrize(("kernel", "infer"), [(3, lambda x: x), (lambda x: x, (2, 3))])
+def test_what_is_no_function_is_refused_when_registered(kernel, infer):
+    with pytest.raises(ol.OarlockError, match="must be functions"):
+        ol.kernels.register("cpu.odd.float32.any", infer=infer)(kernel)
+    assert not ol.kernels.keys("odd")

@@ -172,7 +172,10 @@ def _target(given: Any, type: TensorType) -> Tensor:
         return given
     if not isinstance(given, np.ndarray) and not hasattr(given, "__dlpack__"):
         raise OarlockError(f"`out` must be a tensor or an array, not a {given.__class__.__name__}")
-    target = as_tensor(given) if isinstance(given, np.ndarray) else from_dlpack(given, copy=False)
+    try:
+        target = as_tensor(given) if isinstance(given, np.ndarray) else from_dlpack(given, copy=False)
+    except BufferError as error:
+        raise OarlockError(f"`out` cannot be written in place: {error}") from None
     if target.readonly or (isinstance(given, np.ndarray) and not given.flags.writeable):
         raise OarlockError("`out` is read-only")
     if TensorType(target.shape, target.dtype) != type:

@@ -36,6 +36,8 @@ def register(
     op = parsed[0].op
 
     def add(function: Function) -> Function:
+        if not callable(function) or not (infer is None or callable(infer)):
+            raise OarlockError(f"The kernel of {quoted(op)} and its shape rule must be functions")
         signature = Signature.of(function)
         for key in parsed:
             if registry.is_built_in(key):
