@@ -209,8 +209,7 @@ def test_fuzzing_gives_only_data_or_errors(sample, count):
 
 
 def test_a_layers_trainable_parameters_are_saved(tmp_path):
-    import paddle
-
+    paddle = pytest.importorskip("paddle")
     layer = paddle.nn.Linear(2, 3)
     ol.save_checkpoint(layer.state_dict(), tmp_path / "layer.pdparams")
     np.testing.assert_array_equal(
