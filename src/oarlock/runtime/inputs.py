@@ -25,7 +25,9 @@ def in_order(ports: Sequence[Port], feeds: Mapping[str, object] | Sequence[objec
         for name in feeds:
             if name not in names:
                 hint = suggestion(str(name), names)
-                raise OarlockError(f"The model has no input {quoted(name)}; it takes {_listing(names)}.{hint}")
+                raise OarlockError(
+                    f"The model has no input {quoted(name)}; it takes {_listing(names)}.{hint}"
+                )
         if len(feeds) < len(names):
             missing = _listing([name for name in names if name not in feeds])
             raise OarlockError(f"No value was given for {missing}; the model takes {_listing(names)}")
@@ -46,7 +48,9 @@ def checked(port: Port, data: object) -> Tensor:
     except (OarlockError, BufferError) as error:
         raise OarlockError(f"Input {quoted(port.name)}: {error}") from None
     shape, wanted = given.shape, port.type.shape
-    if len(shape) != len(wanted) or any(type(n) is int and n != m for n, m in zip(wanted, shape, strict=True)):
+    if len(shape) != len(wanted) or any(
+        type(n) is int and n != m for n, m in zip(wanted, shape, strict=True)
+    ):
         rank = f" (rank {len(shape)} instead of {len(wanted)})" * (len(shape) != len(wanted))
         raise ShapeError(
             f"Input {quoted(port.name)} has shape {list(shape)}, but the model expects "
