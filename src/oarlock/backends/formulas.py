@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from oarlock.compiler import maths
 from oarlock.compiler import tensor as te
+from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import Expr, Operand, as_expr, select
 from oarlock.graph.graph import Node, Value
 from oarlock.graph.op import as_tuple
@@ -21,6 +22,10 @@ def has_formula(node: Node) -> bool:
             node.op.compute(*(te.placeholder(value.shape, value.dtype) for value in node.inputs)) is not None
         )
     return isinstance(node.op, Elementwise | Matmul | Conv2d | Conv2dTranspose | Dims)
+
+
+def placeholder_on(buffer: Buffer) -> te.Tensor:
+    return te.placeholder(buffer.shape, buffer.dtype, buffer.name).bind(buffer)
 
 
 def formulas(nodes: Iterable[Node], inputs: Mapping[Value, te.Tensor]) -> dict[Value, te.Tensor]:

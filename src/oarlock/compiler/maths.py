@@ -45,7 +45,6 @@ def _unary(name: str) -> Callable[[Operand], Expr]:
 exp, log, sqrt, erf, tanh = map(_unary, ("exp", "log", "sqrt", "erf", "tanh"))
 floor, ceil, trunc = map(_unary, ("floor", "ceil", "trunc"))
 rint = _unary("rint")  # halves go to the even neighbour
-round_half_away = _unary("round")
 expm1, log1p, log2, log10 = map(_unary, ("expm1", "log1p", "log2", "log10"))
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, asinh, acosh, atanh = map(_unary, ("sinh", "cosh", "asinh", "acosh", "atanh"))

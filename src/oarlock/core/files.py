@@ -14,6 +14,7 @@ from oarlock.core.errors import OarlockError, quoted
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | bytes | bytearray | memoryview
 
+PICTURE = "a picture"
 _SIGNATURES = {
     rb"\Z": "empty",
     rb"version https://git-lfs": "a Git LFS pointer (fetch the real file with `git lfs pull`)",
@@ -23,6 +24,7 @@ _SIGNATURES = {
     rb"\xfd7zXZ|BZh[1-9]|7z\xbc\xaf|\x28\xb5\x2f\xfd": "a compressed archive (unpack it first)",
     rb"(?s).{257}ustar": "a tar archive (unpack it first)",
     rb"\x89OARLOCK": "an Oarlock package",
+    rb"\x89PNG|\xff\xd8\xff": PICTURE,
     rb"\x93NUMPY": "a NumPy .npy file",
     rb'(?s).{4}\x00{4}\{"': "a safetensors file",
     rb"\x80[\x02-\x05]": "a pickle, such as a .pdparams checkpoint (read it with load_checkpoint)",

@@ -104,7 +104,7 @@ class Translation:
         try:
             results = as_tuple(self.function(b, **arguments))
         except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
-            raise OarlockError(f"its operands and attributes do not fit together ({error})") from error
+            raise OarlockError(f"its operands and attributes do not fit together: {quoted(error)}") from error
         ragged = [operand for slot in self.input_slots for operand in inputs.get(slot, ()) if operand.lod]
         slots: Sequence[Slot] = self.output_slots if self.vocabulary == "legacy" else range(len(results))
         return {

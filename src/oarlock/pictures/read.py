@@ -8,7 +8,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
-from oarlock.core.files import recognise
+from oarlock.core.files import PICTURE, recognise
 from oarlock.core.limits import MAX_PICTURE_PIXELS
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
@@ -23,7 +23,8 @@ def decode_picture(content: bytes) -> Array:
             ImageOps.exif_transpose(picture, in_place=True)
             return np.stack([np.asarray(plane) for plane in _as_rgb(picture).split()])
     except UnidentifiedImageError:
-        found = recognise(content[:512]) or "damaged, or of another kind"
+        found = recognise(content[:512])
+        found = "damaged, or of another kind" if found in (None, PICTURE) else found
         raise OarlockError(f"it is {found}; expected a picture ({', '.join(_FORMATS)})") from None
     except Image.DecompressionBombError:
         raise OarlockError(f"it has more than {MAX_PICTURE_PIXELS} pixels, which is the limit") from None

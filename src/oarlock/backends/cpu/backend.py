@@ -15,7 +15,7 @@ from oarlock.backends.cpu.recurrent import recurrent_kernel
 from oarlock.backends.cpu.sequences import sequence_of_row_kernel, viterbi_kernel
 from oarlock.backends.cpu.serial import scan_kernel, scatter_kernel, sort_kernel
 from oarlock.backends.cpu.suppression import greedy_nms_kernel
-from oarlock.backends.formulas import formulas, has_formula
+from oarlock.backends.formulas import formulas, has_formula, placeholder_on
 from oarlock.backends.site import Site
 from oarlock.compiler import tensor as te
 from oarlock.compiler.buffer import Buffer
@@ -78,13 +78,13 @@ class CpuBackend:
         return site.finish(type(stage).__name__.removesuffix("Stage").lower())
 
     def copy(self, source: Buffer, target: Buffer) -> Function:
-        x = _placeholder(source)
+        x = placeholder_on(source)
         result = te.compute(target.shape, lambda *index: x[index], "output").bind(target)
         return formula_function("copy", [x], [result], self.target)
 
     def _formula(self, site: Site, group: Group) -> Function:
         image = _sampled_image(group)
-        inputs = {value: _placeholder(site.read(value, value is image)) for value in group.inputs()}
+        inputs = {value: placeholder_on(site.read(value, value is image)) for value in group.inputs()}
         tensors = formulas(group.nodes, inputs)
         results = [tensors[value].bind(site.write(value, image is not None)) for value in group.outputs]
         name = group.anchor.op.name if group.anchor else "elementwise"
@@ -97,7 +97,3 @@ def _sampled_image(group: Group) -> Value | None:
         return None
     image = group.anchor.inputs[0]
     return image if bounds(image.shape[-1])[0] >= _FEWEST_CHANNELS else None
-
-
-def _placeholder(buffer: Buffer) -> te.Tensor:
-    return te.placeholder(buffer.shape, buffer.dtype, buffer.name).bind(buffer)

@@ -8,7 +8,7 @@ from oarlock.backends.cuda.depthwise import WIDEST_FILTER, depthwise_draft
 from oarlock.backends.cuda.formula import formula_draft
 from oarlock.backends.cuda.library import Alternatives, Draft, Library
 from oarlock.backends.cuda.product import product_drafts
-from oarlock.backends.formulas import formulas, has_formula
+from oarlock.backends.formulas import formulas, has_formula, placeholder_on
 from oarlock.backends.site import Site
 from oarlock.compiler import tensor as te
 from oarlock.compiler.buffer import Buffer
@@ -44,7 +44,7 @@ class CudaBackend:
         )
 
     def copy(self, source: Buffer, target: Buffer) -> Function:
-        x = _placeholder(source)
+        x = placeholder_on(source)
         result = te.compute(target.shape, lambda *index: x[index], "output").bind(target)
         return Alternatives.of("copy", [source, target], [formula_draft([x], [result])])
 
@@ -61,15 +61,11 @@ def _tuned(site: Site, group: Group) -> list[Draft]:
 
 
 def _formula(site: Site, group: Group) -> Draft:
-    inputs = {value: _placeholder(site.read(value)) for value in group.inputs()}
+    inputs = {value: placeholder_on(site.read(value)) for value in group.inputs()}
     tensors = formulas(group.nodes, inputs)
     results = [tensors[value].bind(site.write(value)) for value in group.outputs]
     _mark_aligned(site)
     return formula_draft(list(inputs.values()), results)
-
-
-def _placeholder(buffer: Buffer) -> te.Tensor:
-    return te.placeholder(buffer.shape, buffer.dtype, buffer.name).bind(buffer)
 
 
 def _mark_aligned(site: Site) -> None:
