@@ -3,7 +3,7 @@
     pip install ".[bench]"
     python benchmarks/page.py [--threads N] [--rounds 10] [PICTURE ...]
 
-All three run the same PP-OCRv4 models, with RapidOCR's own settings and the same number of threads. Each has a
+All run the same PP-OCRv4 models, with RapidOCR's own settings and the same number of threads. Each has a
 process of its own, and they take turns. The times include RapidOCR's image processing, which is the same for all.
 """
 
@@ -20,6 +20,7 @@ from oarlock.devices.cpu import default_threads
 
 PAGES = sorted((Path(__file__).parents[1] / "tests" / "data" / "clients").glob("page_*.png"))
 OARLOCK, PADDLE, ONNX = "rapidocr-paddle on Oarlock", "rapidocr-paddle on Paddle", "rapidocr-onnxruntime"
+BFLOAT16 = "the same in bfloat16"
 SETTLE_SECONDS = 0.2  # for the spinning threads of the previous engine to go to sleep
 
 
@@ -29,10 +30,19 @@ def reader(engine: str, threads: int):
         import rapidocr_onnxruntime
 
         return rapidocr_onnxruntime.RapidOCR(intra_op_num_threads=threads)
-    if engine == OARLOCK:
+    if engine in (OARLOCK, BFLOAT16):
         import oarlock.compat
 
         oarlock.compat.install()
+    if engine == BFLOAT16:  # RapidOCR has no setting for it
+        from paddle import inference
+
+        def create_predictor(config, create=inference.create_predictor):
+            config.enable_mkldnn()
+            config.enable_mkldnn_bfloat16()
+            return create(config)
+
+        inference.create_predictor = create_predictor
     import rapidocr_paddle
 
     return rapidocr_paddle.RapidOCR(cpu_math_library_num_threads=threads)
@@ -51,7 +61,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=default_threads())
     parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
-    engines, spawn = (OARLOCK, PADDLE, ONNX), multiprocessing.get_context("spawn")
+    engines, spawn = (OARLOCK, BFLOAT16, PADDLE, ONNX), multiprocessing.get_context("spawn")
     rows = []
     with ExitStack() as stack:
         workers = {engine: stack.enter_context(ProcessPoolExecutor(1, spawn)) for engine in engines}
@@ -63,9 +73,10 @@ def main() -> None:
                     seconds, texts[engine] = worker.submit(read, engine, options.threads, page).result()
                     times[engine].append(seconds)
             medians = [f"{statistics.median(times[engine][1:]) * 1000:.0f} ms" for engine in engines]
-            rows.append([page.name, *medians, "yes" if texts[OARLOCK] == texts[PADDLE] else "NO"])
+            same = ["yes" if texts[engine] == texts[PADDLE] else "NO" for engine in (OARLOCK, BFLOAT16)]
+            rows.append([page.name, *medians, ", ".join(same)])
     print(f"{options.threads} thread(s), median of {options.rounds} after one to warm up\n")
-    for row in (["Page", *engines, "Same text as on Paddle"], ["---"] * 5, *rows):
+    for row in (["Page", *engines, "Same text as on Paddle"], ["---"] * 6, *rows):
         print(f"| {' | '.join(row)} |")
 
 
