@@ -31,14 +31,31 @@ from oarlock.passes.fusion import Group
 from oarlock.passes.linear import Linear
 
 Loops = list[tuple[Dim, Operand]]
-_LEAST_PAIRED_FILTER = 2048  # elements; smaller products are bound by memory, and keep their precision
+_LEAST_PAIRED_FILTER = 1 << 15  # elements; narrow layers gain the least from bfloat16, and lose the most
 _LEAST_WRAPPED_BYTES = 128_000  # large filters meet small maps, whose lines are too short for the tiles
 
 
 def operand_dtype(site: Site, layer: Linear) -> DType:
     """What the product reads its two factors as. The sums are float32 either way."""
     can_pair = layer.filters.shape[1] % 2 == 0 and layer.filters.size >= _LEAST_PAIRED_FILTER
-    return as_dtype(site.backend.precision if can_pair else "float32")
+    is_gate = layer.x.rank == 4 and layer.x.shape[1:3] == (
+        1,
+        1,
+    )  # cheap, and its error scales a whole channel
+    return as_dtype(site.backend.precision if can_pair and not is_gate else "float32")
+
+
+def _rounded(matrices: Array, dtype: DType) -> Array:
+    """[..., depth, columns] in `dtype`. Each weight makes up for the rounding of those before it.
+
+    Inputs are mostly on one side of zero, so keeping each column's sum halves the error of a product.
+    """
+    rounded, owed = np.empty(matrices.shape, dtype), np.zeros_like(matrices[..., 0, :])
+    for step in range(matrices.shape[-2]):
+        wanted = matrices[..., step, :] + owed
+        rounded[..., step, :] = wanted
+        owed = np.nan_to_num(wanted - rounded[..., step, :].astype(np.float32), posinf=0, neginf=0)
+    return rounded
 
 
 class _Filters:
@@ -51,7 +68,7 @@ class _Filters:
         matrices = filters.transpose((0, 2, 3, 4, 1) if planar else (0, 3, 4, 2, 1))
         matrices = matrices.reshape(self.groups, -1, self.outputs)
         if self.pair == 2:
-            pairs = matrices.astype(dtype).reshape(self.groups, -1, 2, self.outputs).transpose(0, 1, 3, 2)
+            pairs = _rounded(matrices, dtype).reshape(self.groups, -1, 2, self.outputs).transpose(0, 1, 3, 2)
             matrices = np.ascontiguousarray(pairs).view(np.uint32)[..., 0]
         self.depth = matrices.shape[1]
         run = 1 if planar else self.inputs // self.pair
