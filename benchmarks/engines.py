@@ -1,7 +1,7 @@
 """Each engine, loaded as its own manual advises for low latency. A loader gives a function from feeds to arrays."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from workloads import Workload
@@ -16,14 +16,14 @@ def oarlock(workload: Workload, threads: int, precision: str) -> Runner:
     return lambda feeds: [output.numpy() for output in model.run(feeds)]
 
 
-def paddle(workload: Workload, threads: int, precision: str, *, optimised: bool = True) -> Runner:
+def paddle(workload: Workload, threads: int, precision: str, *, passes: bool, onednn: bool) -> Runner:
     from paddle import inference
 
     config = inference.Config(str(workload.program), str(workload.model / "inference.pdiparams"))
     config.disable_glog_info()
     config.set_cpu_math_library_num_threads(threads)
-    config.switch_ir_optim(optimised)
-    if optimised:
+    config.switch_ir_optim(passes)
+    if onednn:
         config.enable_mkldnn()
     else:
         config.disable_mkldnn()
@@ -47,11 +47,11 @@ def onnx_runtime(workload: Workload, threads: int, precision: str) -> Runner:
     return lambda feeds: session.run(None, feeds)
 
 
-def openvino(workload: Workload, threads: int, precision: str, *, static: bool) -> Runner:
+def openvino(workload: Workload, threads: int, precision: str, *, static: bool, twin: bool) -> Runner:
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(workload.onnx or workload.program)
+    model = core.read_model(workload.onnx if twin else workload.program)
     if static:
         model.reshape({name: list(array.shape) for name, array in workload.feeds().items()})
     settings = {
@@ -63,11 +63,11 @@ def openvino(workload: Workload, threads: int, precision: str, *, static: bool) 
     return lambda feeds: list(request.infer(feeds, share_inputs=True, share_outputs=True).values())
 
 
-OURS, ORACLE = "Oarlock", functools.partial(paddle, optimised=False)
-ENGINES = {
-    OURS: oarlock,
-    "Paddle + oneDNN": paddle,
-    "ONNX Runtime": onnx_runtime,
-    "OpenVINO, dynamic": functools.partial(openvino, static=False),
-    "OpenVINO, static": functools.partial(openvino, static=True),
+OURS, ORACLE = "Oarlock", partial(paddle, passes=False, onednn=False)
+ENGINES = {  # the ways to load each, of which the first that gives Paddle's answer is timed
+    OURS: [oarlock],
+    "Paddle + oneDNN": [partial(paddle, passes=True, onednn=onednn) for onednn in (True, False)],
+    "ONNX Runtime": [onnx_runtime],
+    "OpenVINO, dynamic": [partial(openvino, static=False, twin=twin) for twin in (True, False)],
+    "OpenVINO, static": [partial(openvino, static=True, twin=twin) for twin in (True, False)],
 }

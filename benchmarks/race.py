@@ -4,13 +4,15 @@
     python benchmarks/race.py [NAME ...]
 
 Each engine has a process of its own, and they take turns, so that a noisy machine slows all alike. Outputs are
-compared first with those of Paddle with its optimisations off. Times are medians, in milliseconds.
+compared first with those of Paddle with its optimisations off. Times are medians, in milliseconds. Why a peer is
+out of a race, or runs in its second way, goes to standard error.
 """
 
 import argparse
 import json
 import multiprocessing
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -23,6 +25,7 @@ from engines import ENGINES, ORACLE, OURS
 TOLERANCE = {"float32": 1e-3, "bfloat16": np.inf}  # bfloat16 is judged by the texts that it reads
 SETTLE_SECONDS = 0.15  # for the spinning threads of the previous engine to go to sleep
 ROUND_SECONDS = 0.25
+SPAWN = multiprocessing.get_context("spawn")
 _loaded = {}
 
 
@@ -64,27 +67,33 @@ def distance(outputs, expected):
     return worst
 
 
+def enter(name, workload, expected, options, stack):
+    """A process in which the engine gives Paddle's answer, and its distance; or None, having said why."""
+    for load in ENGINES[name]:
+        worker = stack.enter_context(ProcessPoolExecutor(1, SPAWN))
+        try:
+            outputs = worker.submit(start, load, workload, options.threads, options.precision).result()
+        except Exception as error:
+            problem = " ".join(str(error).split())[:300]
+        else:
+            if (away := distance(outputs, expected)) <= TOLERANCE[options.precision]:
+                return worker, away
+            problem = f"{away:.1e} away from Paddle"
+        print(f"{workload.name}: {name} {getattr(load, 'keywords', '')}: {problem}", file=sys.stderr)
+        worker.shutdown()
+    if name == OURS:
+        raise SystemExit(1)
+    return None
+
+
 def race(workload, engines, options):
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as oracle:
+    with ProcessPoolExecutor(1, SPAWN) as oracle:
         expected = oracle.submit(start, ORACLE, workload, options.threads, "float32").result()
     with ExitStack() as stack:
         workers, errors = {}, {}
         for name in engines:
-            worker = stack.enter_context(ProcessPoolExecutor(1, spawn))
-            try:
-                outputs = worker.submit(
-                    start, ENGINES[name], workload, options.threads, options.precision
-                ).result()
-            except Exception:
-                if name == OURS:
-                    raise
-                continue  # a peer that cannot run the model is out of this race
-            errors[name] = distance(outputs, expected)
-            if errors[name] <= TOLERANCE[options.precision]:
-                workers[name] = worker
-            elif name == OURS:
-                raise SystemExit(f"{workload.name}: Oarlock is {errors[name]:.1e} away from Paddle")
+            if entered := enter(name, workload, expected, options, stack):
+                workers[name], errors[name] = entered
         times = {name: [] for name in workers}
         for _ in range(options.rounds):
             for name, worker in workers.items():
