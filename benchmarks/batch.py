@@ -21,7 +21,7 @@ from workloads import FOLDER, PAGE, STANDARD
 import oarlock as ol
 from oarlock.batch import PortableModel, run_folder
 
-ROUNDS = 3
+ROUNDS = 7
 PICTURES = {  # the size of the files, and the steps that prepare them
     "resnet50": ((500, 375), "[ResizeImage: {resize_short: 256}, CropImage: {size: 224}, NormalizeImage: ]"),
     "det": ((1280, 980), "[DetResizeForTest: {resize_long: 960}, NormalizeImage: ]"),
@@ -55,7 +55,7 @@ def batch_rate(model, inputs, ray=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("name", nargs="?", default="resnet50", choices=PICTURES)
-    parser.add_argument("--files", type=int, default=400)
+    parser.add_argument("--files", type=int, default=150)
     parser.add_argument("--ray", action="store_true", help="also run on a local Ray")
     options = parser.parse_args()
     (make, shape), (size, steps) = STANDARD[options.name], PICTURES[options.name]

@@ -38,6 +38,15 @@ def test_resampling_is_opencvs(key):
     np.testing.assert_allclose(found.astype(int), RECORD[key], atol=method not in ("nearest", "linear"))
 
 
+@pytest.mark.parametrize("elements", [1, 1000])
+@pytest.mark.parametrize("key", [key for key in RECORD if key.startswith("linear")])
+def test_bands_of_a_large_picture_leave_no_seam(key, elements, monkeypatch):
+    monkeypatch.setattr("oarlock.pictures.resize._BAND_ELEMENTS", elements)
+    _, width, height = key.split()
+    found = Resampler()(PLANES, int(width), int(height)).transpose(1, 2, 0)
+    np.testing.assert_array_equal(found, RECORD[key], strict=True)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_inputs_are_paddlexs(name):
     found = guide(yaml.safe_dump(CONFIGS[name])).recipe(inputs()).prepare(np.tile(PLANES, (1, 2, 3)))
