@@ -49,8 +49,18 @@ def memory(field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
+def touch_free_memory(nbytes: int) -> None:
+    """Fill and free some memory, in another process so that it does not count towards the peak.
+
+    A virtual machine may give idle memory back to its host. The first touch then costs several times the load,
+    and falls on whichever library happens to get those pages.
+    """
+    subprocess.run([sys.executable, "-c", f"b'1' * {nbytes}"], check=True)
+
+
 def measure(library: str, path: str, count: int) -> None:
     load = LOADERS[library](path, count)
+    touch_free_memory(2 * Path(path).stat().st_size)
     before, start = memory("VmRSS"), time.perf_counter()
     tensors = load()
     seconds, peak = time.perf_counter() - start, memory("VmHWM") - before
