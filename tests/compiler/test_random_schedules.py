@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 from itertools import compress
+from random import Random
 
 import numpy as np
 import pytest
@@ -203,3 +204,8 @@ def test_random_programs_equal_numpy(check, count):
         assume(check(random))
 
     test()
+
+
+def test_local_arrays_in_an_unrolled_loop_do_not_overlap():
+    """Left to reuse stack slots, GCC 12 gives two of this program's arrays the same one."""
+    assert check_random_schedule(Random(550982))

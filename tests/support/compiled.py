@@ -10,7 +10,7 @@ from oarlock import te
 from oarlock.backends.cpu.formula import formula_function
 from oarlock.compiler import library
 from oarlock.compiler.c_printer import CFile
-from oarlock.compiler.toolchain import code_flags
+from oarlock.compiler.toolchain import code_flags, gcc_flags
 from oarlock.compiler.walk import needs_context
 from oarlock.core.symbolic import evaluate
 
@@ -96,6 +96,7 @@ def run_on_aarch64(folder, calls):
     compiler = [
         "aarch64-linux-gnu-gcc",
         *code_flags(target),
+        *gcc_flags(target),
         "-static",
         "main.c",
         "pool.c",

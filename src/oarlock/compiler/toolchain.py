@@ -18,7 +18,7 @@ from oarlock.compiler.target import Target
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.devices.cpu import default_threads
 
-__all__ = ["CompileError", "NoCompilerError", "build_library", "code_flags"]
+__all__ = ["CompileError", "NoCompilerError", "build_library", "code_flags", "gcc_flags"]
 
 # Never -ffast-math: it changes results, and its start-up code changes the loading thread's denormal mode.
 _FLAGS = ("-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing")
@@ -41,6 +41,15 @@ def code_flags(target: Target) -> list[str]:
     """What generated code needs from GCC and Clang alike."""
     sse = ["-m32", "-msse2", "-mfpmath=sse"] if (target.arch, target.bits) == ("x86", 32) else []
     return [*_FLAGS, *sse, *(f"-m{feature}" for feature in sorted(target.features) if target.arch == "x86")]
+
+
+def gcc_flags(target: Target) -> list[str]:
+    """What it needs from GCC alone."""
+    # In unrolled loops, GCC can give two local arrays the same stack slot while both are in use.
+    flags = ["-fstack-reuse=none"]
+    if target.arch == "x86":
+        flags.append("--param=avoid-fma-max-bits=0")  # or it splits a lone accumulator's FMA
+    return flags
 
 
 def build_library(
@@ -130,10 +139,11 @@ class _Build:
                 f"-mcpu={cpu}",
                 "-g0",
             ]
-        elif self.target.arch == "x86":
-            flags.append("-march=x86-64")  # some systems' compilers assume AVX2, but code may travel
+        else:
+            if self.target.arch == "x86":
+                flags.append("-march=x86-64")  # some systems' compilers assume AVX2, but code may travel
             if "clang" not in self._run("--version"):
-                flags.append("--param=avoid-fma-max-bits=0")  # or GCC splits a lone accumulator's FMA
+                flags += gcc_flags(self.target)
         return flags + extra_flags()
 
     def _run(self, *arguments: str) -> str:

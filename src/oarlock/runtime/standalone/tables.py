@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from oarlock.compiler.c_names import string_literal
 from oarlock.compiler.target import Target
-from oarlock.compiler.toolchain import code_flags
+from oarlock.compiler.toolchain import code_flags, gcc_flags
 from oarlock.core.errors import quoted
 from oarlock.graph.graph import Node, Value
 from oarlock.graph.guards import Guard
@@ -49,6 +49,7 @@ def make_variables(target: Target, name: str, units: Iterable[str]) -> str:
         f"MACHINE = {target.machine}",
         f"KERNELS = {' '.join(unit.removesuffix('.c') + '.o' for unit in units)}",
         f"KERNEL_FLAGS = {' '.join(code_flags(target))}",
+        f"GCC_FLAGS = {' '.join(gcc_flags(target))}",
     )
 
 

@@ -7,9 +7,9 @@ CC = $(MACHINE)-linux-gnu-gcc
 endif
 endif
 
-# Without this, GCC splits the fused multiply-add of a lone accumulator.
-ifeq ($(MACHINE)$(findstring clang,$(shell $(CC) --version)),x86_64)
-KERNEL_FLAGS += --param=avoid-fma-max-bits=0
+# Keep these in any other build: without -fstack-reuse=none, GCC can overlap arrays that are in use.
+ifeq ($(findstring clang,$(shell $(CC) --version)),)
+KERNEL_FLAGS += $(GCC_FLAGS)
 endif
 
 OBJECTS = $(KERNELS) model.o runner.o pool.o
