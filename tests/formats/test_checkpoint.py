@@ -173,6 +173,14 @@ def test_every_cut_is_noticed(sample):
             ol.load_checkpoint(content[:length])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("content", [b"\x80\x02cnu\\mpy\nndarray\n.", b"\x80\x02S'\\m'\n."])
+def test_a_bad_escape_is_damage_where_warnings_are_errors(content, tmp_path):
+    (tmp_path / "state.pdparams").write_bytes(content)
+    with pytest.raises(ol.OarlockError, match="damaged"):
+        ol.load_checkpoint(tmp_path / "state.pdparams")
+
+
 def test_small_files_cannot_cause_large_work():
     nest = [0]
     for _ in range(30):

@@ -84,7 +84,8 @@ class Unpickler:
             for opcode, argument, _ in pickletools.genops(self):  # type: ignore[arg-type]
                 self._step(opcode.name, argument)
             (result,) = self._stack
-        except (ValueError, TypeError, LookupError, OverflowError):
+        # Where warnings are errors, a bad escape in a name raises a DeprecationWarning.
+        except (ValueError, TypeError, LookupError, OverflowError, DeprecationWarning):
             raise OarlockError(
                 f"it is not a checkpoint, or a damaged one: no valid pickle at byte {self._file.tell() - 1:,}"
             ) from None
