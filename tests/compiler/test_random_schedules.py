@@ -206,6 +206,14 @@ def test_random_programs_equal_numpy(check, count):
     test()
 
 
-def test_local_arrays_in_an_unrolled_loop_do_not_overlap():
-    """Left to reuse stack slots, GCC 12 gives two of this program's arrays the same one."""
-    assert check_random_schedule(Random(550982))
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(550982, id="GCC would give two live arrays one stack slot"),
+        pytest.param(7002199, id="GCC would widen a guarded load past the end of an array"),
+        pytest.param(7001299, id="an attached stage has a checked index, and the fused loop is empty"),
+        pytest.param(7001638, id="an attached stage has a checked index, and the inner loop is empty"),
+    ],
+)
+def test_programs_that_are_easy_to_get_wrong(seed):
+    assert check_random_schedule(Random(seed))

@@ -45,8 +45,10 @@ class Nest:
         domain, emitter = self.domain, self.emitter
         limits = {loop: emitter.value(limit) for loop, limit in domain.limits.items()}
         is_filled, is_whole = TRUE, TRUE
+        # What may fail, here or in a stage computed in these loops, must not be hoisted out of empty ones.
+        may_fail = self.producers or any(GUARD in emitter.free[value] for value in domain.formulas)
         for loop in domain.stage.roots[: domain.stage.tensor.ndim]:
-            if loop in limits or any(GUARD in emitter.free[value] for value in domain.formulas):
+            if loop in limits or may_fail:
                 is_filled &= limits.get(loop, as_expr(domain.extents[loop])) > 0
             if loop in limits:
                 is_whole &= limits[loop] == domain.extents[loop]

@@ -48,7 +48,10 @@ def gcc_flags(target: Target) -> list[str]:
     # In unrolled loops, GCC can give two local arrays the same stack slot while both are in use.
     flags = ["-fstack-reuse=none"]
     if target.arch == "x86":
-        flags.append("--param=avoid-fma-max-bits=0")  # or it splits a lone accumulator's FMA
+        flags += [
+            "-fno-tree-loop-if-convert",  # or a guarded load can become a whole vector, past an array's end
+            "--param=avoid-fma-max-bits=0",  # or it splits a lone accumulator's FMA
+        ]
     return flags
 
 
