@@ -77,3 +77,20 @@ def test_a_child_forked_amid_allocations_can_allocate():
         print(statuses)
     """)
     assert printed == "{7}"
+
+
+def test_blocks_of_every_kind_are_aligned_and_private_to_their_process():
+    printed = run_python("""
+        import os
+        import oarlock as ol
+        tensors = [ol.empty(size, "uint8") for size in (100, 1 << 15, 100_001, 1 << 22)]
+        for tensor in tensors:
+            tensor.numpy()[:] = 1
+        if os.fork() == 0:
+            for tensor in tensors:
+                tensor.numpy()[:] = 2
+            os._exit(0)
+        os.wait()
+        print([(tensor.data_ptr % 64, int(tensor.numpy().max())) for tensor in tensors])
+    """)
+    assert printed.strip() == str([(0, 1)] * 4)

@@ -1,6 +1,7 @@
 """Host memory, and how many threads the host can really run."""
 
 import ctypes
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -13,6 +14,10 @@ from oarlock.core.device import Device, Direction
 from oarlock.core.dtypes import Array
 from oarlock.core.place import Place
 
+# Blocks of these sizes get a mapping of their own. They pass between threads, and would fragment each thread's
+# `malloc` heap. For larger ones NumPy asks for huge pages, which fill much faster.
+_MAPPED_SIZES = range(1 << 15, 1 << 22)
+
 
 class CpuDevice(Device):
     host_accessible = True
@@ -23,7 +28,7 @@ class CpuDevice(Device):
         self._blocks: dict[int, Array] = {}
 
     def allocate(self, nbytes: int) -> int:
-        block = np.empty(nbytes + ALIGNMENT, np.uint8)  # NumPy asks for huge pages, which fill much faster
+        block = _mapping(nbytes) if nbytes in _MAPPED_SIZES else np.empty(nbytes + ALIGNMENT, np.uint8)
         address: int = -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT
         self._blocks[address] = block
         return address
@@ -36,6 +41,13 @@ class CpuDevice(Device):
 
     def synchronize(self) -> None:
         """Work on the host is done when its call returns."""
+
+
+def _mapping(nbytes: int) -> Array:
+    try:
+        return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
+    except OSError:
+        raise MemoryError from None
 
 
 def default_threads(root: Path = Path("/")) -> int:
