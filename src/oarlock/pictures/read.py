@@ -16,12 +16,13 @@ _DAMAGE = (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error)
 
 
 def decode_picture(content: bytes) -> Array:
-    """Upright red, green and blue planes of uint8."""
+    """Upright red, green and blue planes of uint8. They stay interleaved, as Pillow holds them."""
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
             check_size(*picture.size)
             ImageOps.exif_transpose(picture, in_place=True)
-            return np.stack([np.asarray(plane) for plane in _as_rgb(picture).split()])
+            pixels = np.frombuffer(_as_rgb(picture).tobytes("raw", "RGBX"), np.uint8)
+            return pixels.reshape(picture.height, picture.width, 4).transpose(2, 0, 1)[:3]
     except UnidentifiedImageError:
         found = recognise(content[:512])
         found = "damaged, or of another kind" if found in (None, PICTURE) else found

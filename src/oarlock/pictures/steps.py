@@ -144,7 +144,7 @@ class Normalise:
 
     def __call__(self, planes: Array) -> Array:
         mean, std = _per_channel(self.mean, len(planes)), _per_channel(self.std, len(planes))
-        result: Array = planes * (self.scale / std).astype(np.float32)
+        result: Array = np.multiply(planes, (self.scale / std).astype(np.float32), order="C")
         result -= (mean / std).astype(np.float32)
         return result
 
