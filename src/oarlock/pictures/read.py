@@ -10,9 +10,11 @@ from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
 from oarlock.core.files import PICTURE, recognise
 from oarlock.core.limits import MAX_PICTURE_PIXELS
+from oarlock.core.tensor import empty
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _DAMAGE = (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error)
+_BAND_PIXELS = 1 << 16
 
 
 def decode_picture(content: bytes) -> Array:
@@ -21,8 +23,7 @@ def decode_picture(content: bytes) -> Array:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
             check_size(*picture.size)
             ImageOps.exif_transpose(picture, in_place=True)
-            pixels = np.frombuffer(_as_rgb(picture).tobytes("raw", "RGBX"), np.uint8)
-            return pixels.reshape(picture.height, picture.width, 4).transpose(2, 0, 1)[:3]
+            return _pixels(_as_rgb(picture)).transpose(2, 0, 1)[:3]
     except UnidentifiedImageError:
         found = recognise(content[:512])
         found = "damaged, or of another kind" if found in (None, PICTURE) else found
@@ -33,9 +34,24 @@ def decode_picture(content: bytes) -> Array:
         raise OarlockError(f"it is a cut-off or damaged picture: {error}") from None
 
 
+def pooled(shape: tuple[int, ...], dtype: type) -> Array:
+    """`malloc` would give a picture's pages back to the system, and faulting them in again outlasts decoding."""
+    return empty(shape, dtype).numpy()
+
+
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PICTURE_PIXELS:
         raise OarlockError(f"a picture of {width}x{height} is past the limit of {MAX_PICTURE_PIXELS} pixels")
+
+
+def _pixels(picture: Image.Image) -> Array:
+    """Band by band, since `tobytes` holds two further copies of what it is given."""
+    width, height = picture.size
+    pixels, rows = pooled((height, width, 4), np.uint8), max(_BAND_PIXELS // width, 1)
+    for top in range(0, height, rows):
+        band = picture.crop((0, top, width, min(top + rows, height))).tobytes("raw", "RGBX")
+        pixels[top : top + rows] = np.frombuffer(band, np.uint8).reshape(-1, width, 4)
+    return pixels
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

@@ -10,6 +10,7 @@ from oarlock.compiler.compilers import NoCompilerError
 from oarlock.compiler.library import cached_image, load_library
 from oarlock.compiler.target import Target
 from oarlock.core.dtypes import Array
+from oarlock.pictures.read import pooled
 
 Taps = tuple[Array, Array]  # for each tap and each new pixel, the old pixel and its weight
 
@@ -41,7 +42,7 @@ def resample_bytes(planes: Array, columns: Taps, rows: Taps, is_linear: bool) ->
     across, down = _Axis(columns, old.shape[2], one), _Axis(rows, old.shape[1], one)
     pitch = across.size + -across.size % _RUN
     ring, lines = np.zeros((down.taps, pitch, 4), np.int32), np.empty(down.taps, np.uintp)
-    new = np.empty((3, down.size, pitch), np.uint8)
+    new = pooled((3, down.size, pitch), np.uint8)
     library.resample(
         ctypes.c_void_p(old.ctypes.data),
         *map(ctypes.c_int64, (old.strides[1], pitch)),

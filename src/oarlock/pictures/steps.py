@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
-from oarlock.pictures.read import check_size
+from oarlock.pictures.read import check_size, pooled
 from oarlock.pictures.resize import Resampler
 
 _LINEAR = Resampler()
@@ -128,7 +128,7 @@ class Pad:
         if (width, height) == (old_width, old_height):
             return planes
         check_size(width, height)
-        padded = np.empty((channels, height, width), np.float32)
+        padded = pooled((channels, height, width), np.float32)
         padded[:] = _per_channel(self.fill, channels)
         padded[:, :old_height, :old_width] = planes
         return padded
@@ -144,7 +144,8 @@ class Normalise:
 
     def __call__(self, planes: Array) -> Array:
         mean, std = _per_channel(self.mean, len(planes)), _per_channel(self.std, len(planes))
-        result: Array = np.multiply(planes, (self.scale / std).astype(np.float32), order="C")
+        result = pooled(planes.shape, np.float32)
+        np.multiply(planes, (self.scale / std).astype(np.float32), out=result)
         result -= (mean / std).astype(np.float32)
         return result
 
