@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 import tracemalloc
 
 import numpy as np
@@ -110,6 +111,24 @@ def test_memory_does_not_grow_with_the_files(tmp_path):
 
     np.save(tmp_path / "x.npy", line_array(256))
     assert peak(10) + 1_000_000 > peak(100)  # the inputs alone would be 10 MB
+
+
+def test_further_workers_do_not_start_further_runs(inputs, tmp_path, monkeypatch):
+    running, counts, run = [], [], ol.Model.run
+
+    def counted_run(model, feeds):
+        running.append(model)
+        counts.append(len(running))
+        time.sleep(0.02)  # for the others to arrive
+        running.pop()
+        return run(model, feeds)
+
+    monkeypatch.setattr(ol.Model, "run", counted_run)
+    monkeypatch.setattr("oarlock.batch.loaded.default_threads", lambda: 2)
+    assert {outcome.status for outcome in run_folder(MODEL, inputs, tmp_path / "out", workers=5)} == {
+        "written"
+    }
+    assert len(counts) == 5 and max(counts) <= 2
 
 
 def test_a_job_that_cannot_start_says_why(inputs, tmp_path):

@@ -7,7 +7,6 @@ from oarlock.batch.files import Task
 from oarlock.batch.loaded import LoadedModel
 from oarlock.batch.portable import PortableModel
 from oarlock.core.errors import OarlockError
-from oarlock.devices.cpu import default_threads
 
 
 class ThreadRunner:
@@ -18,8 +17,8 @@ class ThreadRunner:
 
     def __init__(self, model: PortableModel, workers: int | None) -> None:
         self._loaded = LoadedModel(model)
-        # The spare one has the core of whichever is waiting for the disk.
-        self._workers = workers or max(default_threads() // model.threads, 1) + 1
+        # The spare one has an input ready for the core of whichever goes on to wait for the disk.
+        self._workers = workers or self._loaded.runs_at_once + 1
         self._pool = ThreadPoolExecutor(self._workers, "oarlock-batch")
         self._running: dict[Future[str | None], Task] = {}
 
