@@ -1,28 +1,24 @@
-"""Every kind of kernel against the reference, on sizes that leave tails in every direction."""
+"""Every kind of generated kernel against the reference, on sizes that leave tails in every direction."""
 
 import numpy as np
 import pytest
 from support import agreement
-from support.networks import H, N, W, assert_close, graph_of, inputs_for
+from support.gpu_graphs import attention, check, convolutions, epilogues, image, on_gpu
+from support.networks import H, N, W, assert_close, graph_of
 
-import oarlock as ol
 from oarlock.backends.cuda import product, tiles
 from oarlock.backends.cuda.tiles import Extents, Tile
 from oarlock.core.dtypes import as_dtype
 from oarlock.core.symbolic import evaluate, symbol
-from oarlock.ops.activation import Gelu, HardSwish, Sigmoid
-from oarlock.ops.arithmetic import Add, Cast, Multiply
+from oarlock.ops.activation import HardSwish, Sigmoid
+from oarlock.ops.arithmetic import Add, Cast
 from oarlock.ops.matmul import Matmul
-from oarlock.ops.movement import Concat, Slice, Transpose
 from oarlock.ops.normalisation import LayerNorm, Softmax
 from oarlock.ops.pooling import Pool2d
 from oarlock.ops.reduction import ArgExtreme, Reduce
-from oarlock.ops.resize import Resize, Upsample
-from oarlock.runtime.engine import Options
-from oarlock.runtime.loader import compile_graph
+from oarlock.ops.resize import Resize
 from oarlock.runtime.reference import run_graph
 
-SIZES = [(1, 1, 1), (2, 3, 7), (0, 4, 4), (3, 9, 2), (1, 13, 70)]
 SHAPES = [(128, 128, 1), (128, 64, 1), (128, 32, 1), (128, 16, 1), (64, 64, 2), (32, 32, 4), (16, 16, 8)]
 SHAPES += [(64, 64, 1), (32, 32, 2), (32, 32, 1), (16, 16, 4), (16, 16, 2), (16, 16, 1)]
 QUICK = [
@@ -34,44 +30,13 @@ QUICK = [
 QUICK += [((32, 32, 4), "bfloat16")]
 
 
-def on_gpu(graph, precision="float32"):
-    engine = compile_graph(graph, Options(ol.Place("cuda:0"), 1, precision, "compiled"))
-    return lambda arrays: [result.numpy() for result in engine.run([ol.tensor(array) for array in arrays])]
-
-
-def check(build):
-    run, graph = on_gpu(graph_of(build)), graph_of(build)
-    for n, h, w in SIZES:
-        arrays = inputs_for(graph, n=n, h=h, w=w)
-        assert_close(run(arrays), run_graph(graph, arrays))
+@pytest.fixture(autouse=True)
+def only_generated_kernels(monkeypatch):
+    monkeypatch.setenv("OARLOCK_GPU_KERNELS", "generated")
 
 
 def use_tile(monkeypatch, shape):
     monkeypatch.setattr(product, "tiles_for", lambda extents, precision: [Tile(*shape, precision)])
-
-
-def image(b, channels):
-    return b.input(N, H, W, channels)
-
-
-def convolutions(b):
-    planes = b.add(Transpose((0, 2, 3, 1)), b.input(N, 3, H, W))
-    grouped = b.conv(image(b, 12), 10, (1, 3), dilation=2, groups=2)
-    return [b.activate(b.conv(planes, 9, 3, stride=2), HardSwish()), b.add(Transpose((0, 3, 1, 2)), grouped)]
-
-
-def epilogues(b):
-    small, large = image(b, 8), b.input(N, 2 * H, 2 * W, 5)
-    raised = b.add(Add(), b.conv(large, 8), b.add(Upsample((2, 2)), small))
-    misaligned = b.add(Slice(3, 1, 4), small)
-    gated = b.add(Multiply(), b.activate(b.conv(misaligned, 8), Gelu()), b.input(N, 1, 1, 8))
-    return [raised, b.add(Concat(3), image(b, 3), gated)]
-
-
-def attention(b):
-    q, k = (b.add(Transpose((0, 2, 1, 3)), b.input(N, W, 2, 12)) for _ in range(2))
-    scores = b.add(Softmax(3), b.add(Matmul(), q, b.add(Transpose((0, 1, 3, 2)), k)))
-    return b.add(Matmul(), scores, b.input(2, W, 5))
 
 
 def depthwise(b):

@@ -1,3 +1,6 @@
+import ctypes
+import functools
+import itertools
 import json
 import os
 import subprocess
@@ -7,10 +10,15 @@ from pathlib import Path
 import pytest
 from support import gpu as emulator
 from support.golden import GOLDEN
+from support.gpu_graphs import batches, dense_layers, products_of, residual_block, windows
+from support.networks import graph_of
 from support.tensors import run_python
 
 import oarlock as ol
 from oarlock.compiler.cuda import nvrtc
+from oarlock.core.symbolic import evaluate
+from oarlock.runtime.cuda.vendor.binding import Request
+from oarlock.runtime.cuda.vendor.libraries import library_for
 
 pytestmark = pytest.mark.skipif(emulator.IS_EMULATED, reason="starts the emulated runs")
 needs_wheels = pytest.mark.skipif(emulator.obstacle() is not None, reason=str(emulator.obstacle()))
@@ -61,6 +69,34 @@ def test_what_nvrtc_refuses_is_an_error():
         nvrtc.cubin("nonsense", 90)
     with pytest.raises(ol.OarlockError, match=r"compute capability 3\.5"):
         nvrtc.cubin("", 35)
+
+
+@needs_wheels
+@pytest.mark.parametrize("build", [residual_block, dense_layers, windows, batches])
+def test_the_real_libraries_accept_the_descriptors(build):
+    """All calls are made but those that need a GPU."""
+
+    def call(binding, function, *arguments):
+        if function == "MatmulAlgoGetHeuristic":
+            arguments[-1]._obj.value = 1
+        elif function == "GetConvolutionForwardWorkspaceSize":
+            _, images, filters, window, *_ = arguments
+            n, c, h, w = sizes = [ctypes.c_int() for _ in range(4)]
+            binding.call(
+                "GetConvolution2dForwardOutputDim", window, images, filters, *map(ctypes.byref, sizes)
+            )
+            assert [n.value, h.value, w.value, c.value] == list(map(size, product.result.shape))
+        elif function in ("Matmul", "ConvolutionForward", "ConvolutionBiasActivationForward"):
+            queued.append(function)
+        else:
+            type(binding).call(binding, function, *arguments)
+
+    queued, products = [], [each.product for each in products_of(graph_of(build))]
+    for product, values in itertools.product(products, [{"n": 1, "h": 1, "w": 1}, {"n": 3, "h": 9, "w": 20}]):
+        binding, size = library_for(product)(), functools.partial(evaluate, values=values)
+        binding.call = functools.partial(call, binding)
+        binding.queue(None, None, None, Request(product, size, [256] * 8))
+    assert len(queued) == 2 * len(products) > 0
 
 
 @pytest.mark.parametrize("precision", ["tf32", "float16"])

@@ -108,6 +108,7 @@ def _threads() -> Finding:
 def _gpu() -> Finding:
     from oarlock.compiler.cuda.nvrtc import cubin
     from oarlock.devices.cuda import cuda_device
+    from oarlock.runtime.cuda.vendor.libraries import LIBRARIES, installed
 
     try:
         device = cuda_device("cuda:0")
@@ -120,7 +121,10 @@ def _gpu() -> Finding:
         cubin("", device.capability)
     except OarlockError as error:
         return Finding("problem", f"{found}, but no code can be built for it", str(error))
-    return Finding("ok", found)
+    libraries = installed(LIBRARIES)
+    found += "".join(f", {title} {version}" for title, version in libraries.items())
+    advice = "Install the extra `cuda` for cuBLASLt and cuDNN, which take the products that they do faster."
+    return Finding("ok", found, advice if len(libraries) < len(LIBRARIES) else None)
 
 
 def _cache() -> Finding:

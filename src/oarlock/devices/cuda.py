@@ -1,5 +1,6 @@
 """The memory of NVIDIA GPUs, and page-locked host memory. Not yet run on hardware."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -43,6 +44,7 @@ class CudaDevice(Device):
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self._context = self.call("cuDevicePrimaryCtxRetain", self._handle)
         self._pool = self._new_pool()
+        self.capture_lock = threading.RLock()  # waiting for the whole context would break a capture
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -77,8 +79,13 @@ class CudaDevice(Device):
                 self.call("cuStreamSynchronize", STREAM)
 
     def synchronize(self) -> None:
-        with self.current():
+        with self.current(), self.capture_lock:
             self.call("cuCtxSynchronize")
+
+    def wait(self) -> None:
+        """For Oarlock's own work alone."""
+        with self.current():
+            self.call("cuStreamSynchronize", STREAM)
 
     @property
     def stream(self) -> int:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from oarlock.core.errors import OarlockError
 from oarlock.devices.cuda import STREAM, CudaDevice
 
 
@@ -59,31 +61,54 @@ class _Packed:
         self.address = ctypes.addressof(self._pointers)
 
 
+class Recording:
+    """What `queue` puts on a stream, as a graph. Make it in the device's context, with its `capture_lock`."""
+
+    def __init__(self, device: CudaDevice, stream: int | None, queue: Callable[[], None]) -> None:
+        # Other modes would forbid a library to allocate or to load code on its first call.
+        device.call(
+            "cuStreamBeginCapture", stream, device.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        )
+        try:
+            queue()
+        except BaseException:
+            with suppress(OarlockError):  # the first error says more
+                device.call("cuGraphDestroy", device.call("cuStreamEndCapture", stream))
+            raise
+        self.graph = device.call("cuStreamEndCapture", stream)
+        weakref.finalize(self, device.dispose, "cuGraphDestroy", self.graph).atexit = False
+
+
+Step = KernelCall | Recording
+
+
 class KernelGraph:
-    """Kernels that one launch runs in order.
+    """Steps that one launch runs in order.
 
     It is put together node by node rather than captured, since a capture breaks if any thread synchronises.
     """
 
-    def __init__(self, device: CudaDevice, calls: Sequence[KernelCall]) -> None:
+    def __init__(self, device: CudaDevice, steps: Sequence[Step]) -> None:
         self._device = device
         with device.current():
             graph = device.call("cuGraphCreate", 0)
             try:
                 previous: list[object] = []
-                for call in calls:
-                    previous = [self._add(graph, call, previous)]
+                for step in steps:
+                    previous = [self._add(graph, step, previous)]
                 self._executable = device.call("cuGraphInstantiate", graph, 0)
             finally:
                 device.call("cuGraphDestroy", graph)
-        cubins = {call.cubin for call in calls}
+        cubins = {step.cubin for step in steps if isinstance(step, KernelCall)}
         weakref.finalize(self, _destroy, device, self._executable, cubins).atexit = False
 
     def launch(self) -> None:
         with self._device.current():
             self._device.call("cuGraphLaunch", self._executable, STREAM)
 
-    def _add(self, graph: object, call: KernelCall, after: list[object]) -> object:
+    def _add(self, graph: object, call: Step, after: list[object]) -> object:
+        if isinstance(call, Recording):
+            return self._device.call("cuGraphAddChildGraphNode", graph, after or None, len(after), call.graph)
         node, packed = self._device.api.CUDA_KERNEL_NODE_PARAMS(), _Packed(call.arguments)
         node.func, node.kernelParams = call.cubin.function(call.name), packed.address
         node.gridDimX, node.gridDimY, node.gridDimZ = call.grid

@@ -1,4 +1,4 @@
-"""A GPU on the CPU: a stand-in for the driver under NVIDIA's real bindings, which runs the generated CUDA C.
+"""A GPU on the CPU: stand-ins for the driver, which runs the generated CUDA C, and for cuBLASLt and cuDNN.
 
 Once it is installed, the whole process sees two GPUs. So it serves a process of its own:
 
@@ -27,7 +27,7 @@ def obstacle():
     """Why there can be no emulator here, or None."""
     if sys.platform != "linux" or shutil.which("g++") is None:
         return "the stand-in for the CUDA driver needs Linux and g++"
-    return None if _headers() else "NVIDIA's wheels of the test extra are not installed"
+    return None if all(_headers()) else "NVIDIA's wheels of the test extra are not installed"
 
 
 class Mock:
@@ -45,15 +45,18 @@ class Mock:
 
 @functools.cache
 def install():
-    """Load the stand-in, and have kernels compiled for it. NVRTC compiles each of them too."""
+    """Load the stand-ins, and have kernels compiled for them. NVRTC compiles each of them too."""
+    from oarlock.backends.cuda import program
     from oarlock.compiler.cuda import nvrtc
+    from oarlock.runtime.cuda import trial
 
     folder = tempfile.TemporaryDirectory()
     driver = Path(folder.name, "libcuda.so.1")
     sources = [HERE / "driver.cpp", HERE / "threads.cpp"]
-    options = [f"-I{_headers()}", "-Wall", "-Werror", "-fcf-protection=none", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run(["g++", *_FLAGS, *options, "-o", driver, *sources], check=True)
-    mock, real = Mock(ctypes.CDLL(str(driver)), folder), nvrtc.cubin
+    mock, real = Mock(_load(driver, "-fcf-protection=none", *sources), folder), nvrtc.cubin
+    for source, name in ("cublaslt.cpp", "libcublasLt.so.12"), ("cudnn.cpp", "libcudnn.so.9"):
+        _load(Path(folder.name, name), HERE / source, driver)
+    program.TIMED, trial.REPEATS, trial.ROUNDS = ((1, 4), (2, 8)), 1, 1  # the real ones would take hours
 
     def cubin(source, capability):
         for other in CAPABILITIES:
@@ -85,6 +88,21 @@ def install():
     return mock
 
 
+def _load(path, *arguments):
+    """Whoever asks for a library of this name from now on gets this one."""
+    options = [
+        *(f"-isystem{folder}" for folder in _headers()),
+        "-Wall",
+        "-Werror",
+        f"-Wl,-soname,{path.name}",
+    ]
+    subprocess.run(["g++", *_FLAGS, *options, "-o", path, *arguments], check=True)
+    return ctypes.CDLL(str(path))
+
+
 def _headers():
-    spec = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cuda_runtime")
-    return spec and Path(spec.submodule_search_locations[0], "include")
+    wheels = "cuda_runtime", "cuda_nvcc", "cuda_cccl", "cublas", "cudnn"
+    specs = [
+        importlib.util.find_spec("nvidia") and importlib.util.find_spec(f"nvidia.{name}") for name in wheels
+    ]
+    return [spec and Path(spec.submodule_search_locations[0], "include") for spec in specs]

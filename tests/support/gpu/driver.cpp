@@ -9,22 +9,24 @@
 
 #include <cstdio>
 #include <cstring>
-#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "queue.h"
 #include "threads.h"
 
 bool emu_launch(const emu_kernel *kernel, emu_dim grid, emu_dim block, void **arguments);
 
 // What tests read and set.
 extern "C" {
-long mock_capacity = 1L << 31, mock_used, mock_graphs, mock_instantiations, mock_graph_launches, mock_modules,
+long mock_capacity = 1L << 31, mock_used, mock_graphs, mock_drafts, mock_instantiations, mock_graph_launches, mock_modules,
      mock_module_loads, mock_waiting_stream, mock_bytes_from_host, mock_bytes_to_host, mock_next_status,
      mock_capability = 90, mock_multiprocessors = 132;
+// The libraries': the last two make each of their products fail, or come out wrong.
+long mock_matmuls, mock_convolutions, mock_descriptors, mock_library_status, mock_library_error;
 }
 
 struct CUctx_st { int device; };
@@ -32,7 +34,9 @@ struct CUmemPoolHandle_st { int device; };
 struct CUevent_st { bool is_recorded; };
 struct CUmod_st { void *library; CUcontext context; long queued; };
 struct CUfunc_st { const emu_kernel *kernel; unsigned parameters; CUmodule module; };
-struct CUgraphNode_st { CUfunction function; emu_dim grid, block; std::vector<long> values; };
+// A kernel or, without a function, what was captured.
+struct CUgraphNode_st { CUfunction function; emu_dim grid, block; std::vector<long> values; std::vector<emu_work> captured; };
+struct CUstream_st { CUcontext context; bool is_capturing, is_spoilt; std::vector<emu_work> captured; };
 struct CUgraph_st { std::vector<CUgraphNode> nodes; };
 struct CUgraphExec_st { std::vector<CUgraphNode_st> nodes; };
 
@@ -45,7 +49,8 @@ thread_local std::vector<CUcontext> stack;
 std::mutex lock;
 std::map<CUdeviceptr, Block> blocks;
 std::map<void *, size_t> pinned;
-std::vector<std::function<void()>> queue;
+std::vector<emu_work> queue;
+std::vector<CUstream> streams;
 pid_t process;
 CUresult broken;
 
@@ -66,7 +71,7 @@ bool is_allocated(CUdeviceptr address, size_t nbytes) {
   return after != blocks.begin() && address + nbytes <= std::prev(after)->first + std::prev(after)->second.nbytes;
 }
 
-CUresult enqueue(CUstream stream, bool is_valid, std::function<void()> work) {
+CUresult enqueue(CUstream stream, bool is_valid, emu_work work) {
   if (stream != CU_STREAM_LEGACY) return CUDA_ERROR_INVALID_HANDLE;
   if (!is_valid) return CUDA_ERROR_INVALID_VALUE;
   queue.push_back(work);
@@ -85,6 +90,7 @@ CUresult describe(CUgraphNode_st *node, CUfunction function, emu_dim grid, emu_d
 }
 
 CUresult launch(CUstream stream, CUgraphNode_st node) {
+  if (!node.function) return enqueue(stream, true, [node] { for (auto &work : node.captured) work(); });
   node.function->module->queued++;
   return enqueue(stream, true, [node]() mutable {
     std::vector<void *> arguments;
@@ -94,7 +100,24 @@ CUresult launch(CUstream stream, CUgraphNode_st node) {
     node.function->module->queued--;
   });
 }
+
+// Only chains: each node must wait for the one before it.
+bool follows(CUgraph graph, const CUgraphNode *after, size_t count) {
+  return graph->nodes.empty() ? count == 0 : count == 1 && after[0] == graph->nodes.back();
+}
 }  // namespace
+
+void *emu_context() { return stack.empty() ? nullptr : stack.back(); }
+bool emu_holds(const void *address, size_t nbytes) {
+  std::lock_guard<std::mutex> guard(lock);
+  return is_allocated((CUdeviceptr)address, nbytes);
+}
+bool emu_capture(CUstream stream, emu_work work) {
+  std::lock_guard<std::mutex> guard(lock);
+  if (!stream || !stream->is_capturing || stream->context != emu_context()) return false;
+  stream->captured.push_back(work);
+  return true;
+}
 
 #define INITIALISED                        \
   std::lock_guard<std::mutex> guard(lock); \
@@ -129,7 +152,12 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { INITIAL
 CUresult cuCtxPushCurrent(CUcontext context) { INITIALISED stack.push_back(context); OK; }
 CUresult cuCtxPopCurrent(CUcontext *context) { INITIALISED *context = stack.back(); stack.pop_back(); OK; }
 CUresult cuCtxGetCurrent(CUcontext *context) { INITIALISED *context = stack.empty() ? nullptr : stack.back(); OK; }
-CUresult cuCtxSynchronize() { IN_CONTEXT return drain(); }
+CUresult cuCtxSynchronize() {
+  IN_CONTEXT
+  for (CUstream stream : streams)
+    if (stream->is_capturing) return stream->is_spoilt = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return drain();
+}
 CUresult cuStreamSynchronize(CUstream stream) {
   IN_CONTEXT return stream == CU_STREAM_LEGACY ? drain() : CUDA_ERROR_INVALID_HANDLE;
 }
@@ -237,18 +265,45 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
   return status ? status : launch(stream, node);
 }
 
-CUresult cuGraphCreate(CUgraph *graph, unsigned) { IN_CONTEXT *graph = new CUgraph_st; OK; }
+CUresult cuGraphCreate(CUgraph *graph, unsigned) { IN_CONTEXT *graph = new CUgraph_st; mock_drafts++; OK; }
 CUresult cuGraphDestroy(CUgraph graph) {
   IN_CONTEXT
   for (CUgraphNode node : graph->nodes) delete node;
   delete graph;
+  mock_drafts--;
   OK;
 }
-// Only chains: each node must wait for the one before it.
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  IN_CONTEXT
+  if (flags != CU_STREAM_NON_BLOCKING) return CUDA_ERROR_INVALID_VALUE;
+  streams.push_back(*stream = new CUstream_st{stack.back()});
+  OK;
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  IN_CONTEXT
+  if (stream == CU_STREAM_LEGACY || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (stream->is_capturing) return CUDA_ERROR_ILLEGAL_STATE;
+  *stream = {stream->context, true};
+  OK;
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  IN_CONTEXT
+  if (!std::exchange(stream->is_capturing, false)) return CUDA_ERROR_ILLEGAL_STATE;
+  if (stream->is_spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  *graph = new CUgraph_st{{new CUgraphNode_st{.captured = stream->captured}}};
+  mock_drafts++;
+  OK;
+}
+CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, CUgraph child) {
+  IN_CONTEXT
+  if (!follows(graph, after, count)) return CUDA_ERROR_INVALID_VALUE;
+  graph->nodes.push_back(*node = new CUgraphNode_st(*child->nodes.at(0)));
+  OK;
+}
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                               const CUDA_KERNEL_NODE_PARAMS *p) {
   IN_CONTEXT
-  if (graph->nodes.empty() ? count != 0 : count != 1 || after[0] != graph->nodes.back()) return CUDA_ERROR_INVALID_VALUE;
+  if (!follows(graph, after, count)) return CUDA_ERROR_INVALID_VALUE;
   graph->nodes.push_back(*node = new CUgraphNode_st);
   return describe(*node, p->func, {p->gridDimX, p->gridDimY, p->gridDimZ}, {p->blockDimX, p->blockDimY, p->blockDimZ},
                   p->kernelParams);
@@ -280,7 +335,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
       F(cuMemcpyHtoDAsync), F(cuMemcpyDtoHAsync), F(cuMemcpyDtoDAsync), F(cuMemsetD8Async), F(cuEventCreate),
       F(cuEventRecord), F(cuEventDestroy), F(cuStreamWaitEvent), F(cuModuleLoadData), F(cuModuleUnload),
       F(cuModuleGetFunction), F(cuLaunchKernel), F(cuGraphCreate), F(cuGraphDestroy), F(cuGraphAddKernelNode),
-      F(cuGraphInstantiateWithFlags), F(cuGraphExecDestroy), F(cuGraphLaunch)};
+      F(cuGraphInstantiateWithFlags), F(cuGraphExecDestroy), F(cuGraphLaunch), F(cuStreamCreate),
+      F(cuStreamBeginCapture), F(cuStreamEndCapture), F(cuGraphAddChildGraphNode)};
   if (version > OLDEST_DRIVER) return CUDA_ERROR_INVALID_VALUE;
   *function = functions.count(name) ? functions.at(name) : nullptr;
   OK;

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from oarlock.backends.cuda.contract import Product
 from oarlock.backends.cuda.depthwise import WIDEST_FILTER, depthwise_draft
+from oarlock.backends.cuda.epilogue import Epilogue
 from oarlock.backends.cuda.formula import formula_draft
 from oarlock.backends.cuda.library import Alternatives, Draft, Library
-from oarlock.backends.cuda.product import product_drafts
+from oarlock.backends.cuda.product import problem_of, product_drafts
+from oarlock.backends.cuda.vendor import vendor_product
 from oarlock.backends.formulas import formulas, has_formula, placeholder_on
 from oarlock.backends.site import Site
 from oarlock.compiler import tensor as te
@@ -37,10 +42,11 @@ class CudaBackend:
         return False
 
     def kernel(self, site: Site, group: Group) -> Function:
-        drafts = _tuned(site, group) or [_formula(site, group)]
+        drafts, product, finish = _tuned(site, group) or ([_formula(site, group)], None, None)
         _mark_aligned(site)
-        return Alternatives.of(
-            group.anchor.op.name if group.anchor else "elementwise", list(site.locations), drafts
+        name = group.anchor.op.name if group.anchor else "elementwise"
+        return replace(
+            Alternatives.of(name, list(site.locations), drafts), product=product, finish_draft=finish
         )
 
     def copy(self, source: Buffer, target: Buffer) -> Function:
@@ -49,15 +55,21 @@ class CudaBackend:
         return Alternatives.of("copy", [source, target], [formula_draft([x], [result])])
 
 
-def _tuned(site: Site, group: Group) -> list[Draft]:
+def _tuned(site: Site, group: Group) -> tuple[list[Draft], Product | None, Draft | None] | None:
+    """The drafts, and for a product the way to have a library do it instead."""
     if group.anchor is None or not group.is_float32:
-        return []
+        return None
     is_matmul, layer = isinstance(group.anchor.op, Matmul), Linear.of(group.anchor.op, *group.anchor.inputs)
     if is_matmul and group.outputs[0].shape[-1] == 1:  # a reduction along rows
-        return []
+        return None
     if layer is not None and layer.is_depthwise:
-        return [depthwise_draft(site, group, layer)] if layer.filters.shape[3] <= WIDEST_FILTER else []
-    return product_drafts(site, group, layer) if is_matmul or layer is not None else []
+        is_narrow = layer.filters.shape[3] <= WIDEST_FILTER
+        return ([depthwise_draft(site, group, layer)], None, None) if is_narrow else None
+    if not is_matmul and layer is None:
+        return None
+    problem, epilogue = problem_of(site, group, layer), Epilogue(site, group)
+    _mark_aligned(site)
+    return product_drafts(site, problem, epilogue), *vendor_product(site, problem, epilogue, layer)
 
 
 def _formula(site: Site, group: Group) -> Draft:

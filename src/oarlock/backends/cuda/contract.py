@@ -32,9 +32,49 @@ class Pointer:
 
 
 @dataclass(frozen=True)
+class Operand:
+    """The float32 values at one of a call's pointers, which is aligned to 16 bytes. Strides count elements."""
+
+    pointer: int
+    shape: tuple[Dim, ...]
+    strides: tuple[Dim, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    padding: tuple[Dim, Dim]  # on each side
+    strides: tuple[int, int]
+    dilations: tuple[int, int]
+    groups: int
+
+
+@dataclass(frozen=True)
+class Product:
+    """A call's work in the form that cuBLASLt and cuDNN share: result = relu(left * right + bias + residual).
+
+    Without a window the operands are batches of matrices. With one they are NHWC, the filters too. `bias` and
+    `residual` are numbers of pointers; the residual lies as the result does, and neither it nor ReLU comes
+    without a bias.
+    """
+
+    left: Operand
+    right: Operand
+    result: Operand
+    window: Window | None
+    precision: str
+    bias: int | None = None
+    residual: int | None = None
+    has_relu: bool = False
+
+
+@dataclass(frozen=True)
 class Call:
+    """Either one of the variants runs, or a library computes `product`, and `finish` does the rest in place."""
+
     variants: tuple[Variant, ...]
     pointers: tuple[Pointer, ...]
+    product: Product | None = None
+    finish: Variant | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +108,5 @@ class Program:
     shapes: tuple[tuple[Dim, ...], ...]  # of all that a kernel reads or writes
     symbols: frozenset[str]  # whose values it needs
     can_fault: bool
+    products: tuple[Call, ...]  # the calls that a library could do
+    typical_sizes: tuple[dict[str, int], ...]  # at which to time them, smallest first; the guards allow each

@@ -56,18 +56,22 @@ class Epilogue:
             values[node.output] = self.site.let(node.op.name, broadcast(result, QUAD))
         return values[self.result]
 
+    def stored(self, position: Position) -> Expr:
+        """What the result's memory holds."""
+        return self._load(self.sink, None, position)
+
     def store(self, position: Position, value: Expr) -> None:
-        first = self._pixel(self._view(self.sink), position) + position.channel
+        first = self._pixel(self.view(self.sink), position) + position.channel
         self.site.store(self.sink, first, value, position.count)
 
-    def _view(self, buffer: Buffer) -> View:
+    def view(self, buffer: Buffer) -> View:
         return View(buffer.shape, buffer.strides).broadcast(self.result.shape)
 
     def _pixel(self, view: View, position: Position) -> Expr:
         return sum((offset(self.site, view, *span) for span in position.spans), int32(0))
 
     def _load(self, buffer: Buffer, upsample: Upsample | None, position: Position) -> Expr:
-        view = self._view(buffer)
+        view = self.view(buffer)
         if upsample is None:
             pixel = self._pixel(view, position)
         else:

@@ -104,7 +104,7 @@ class Packed:
         rows = np.pad(taps, [(0, 0)] * 3 + [(0, -taps.shape[3] % QUAD)]).reshape(layer.outputs, -1)
         self.depth: int = rows.shape[1]
         rows = np.pad(rows, [(0, 0), (0, -self.depth % (WORDS * self._values_per_word))])
-        words = _words(np.ascontiguousarray(rows), site.backend.precision)
+        words = rounded(np.ascontiguousarray(rows), site.backend.precision).view(np.float32)
         self._buffer, self._words = site.constant("weights", words), words.shape[1]
         self._rows_per_group = layer.outputs // layer.window.groups
 
@@ -118,13 +118,13 @@ class Packed:
         return load
 
 
-def _words(rows: Array, precision: str) -> Array:
-    """Typed as float32, whatever their bits mean."""
+def rounded(rows: Array, precision: str) -> Array:
+    """In the dtype of the precision, which for tf32 is float32."""
     if precision == "tf32":  # tensor cores would cut the last 13 bits off
-        rounded = (rows.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)
-        return np.where(np.isfinite(rows), rounded.view(np.float32), rows)
+        bits = (rows.view(np.uint32) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)
+        return np.where(np.isfinite(rows), bits.view(np.float32), rows)
     with np.errstate(over="ignore"):
-        return rows.astype(as_dtype(precision), copy=False).view(np.float32)
+        return rows.astype(as_dtype(precision), copy=False)
 
 
 def _load_if(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
-from oarlock.backends.cuda.contract import Variant
+from oarlock.backends.cuda.contract import Product, Variant
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.cuda.kernel import Kernel
 from oarlock.compiler.cuda.printer import CudaFile
@@ -31,10 +31,16 @@ class Draft:
 
 @dataclass(frozen=True, eq=False)
 class Alternatives(Function):
-    """Stands for kernels that take the same buffers. `Library.intern` turns the drafts into variants."""
+    """Stands for kernels that take the same buffers. `Library.intern` turns the drafts into variants.
+
+    `product` and `finish` are as in a `Call`.
+    """
 
     drafts: tuple[Draft, ...] = ()
     variants: tuple[Variant, ...] = ()
+    product: Product | None = None
+    finish_draft: Draft | None = None
+    finish: Variant | None = None
 
     @staticmethod
     def of(name: str, buffers: Sequence[Buffer], drafts: Sequence[Draft]) -> Alternatives:
@@ -50,7 +56,10 @@ class Library:
     def intern(self, function: Function) -> Function:
         assert isinstance(function, Alternatives)
         variants = tuple(self._variant(function, draft) for draft in function.drafts)
-        return replace(function, name=variants[0].name, drafts=(), variants=variants)
+        finish = self._variant(function, function.finish_draft) if function.finish_draft else None
+        return replace(
+            function, name=variants[0].name, drafts=(), variants=variants, finish_draft=None, finish=finish
+        )
 
     def sources(self) -> list[tuple[list[str], str]]:
         """The names of each file's kernels, and its text."""

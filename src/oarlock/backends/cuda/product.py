@@ -35,7 +35,7 @@ _ROWS_PER_PASS = 64  # of sums; a whole tile of 128 rows would not fit shared me
 
 
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
     """The result's axes before `first_row_axis` are the batch. If there are none, the batch is a group of channels."""
 
     left: Factor
@@ -44,10 +44,13 @@ class _Problem:
     first_row_axis: int
 
 
-def product_drafts(site: Site, group: Group, layer: Linear | None) -> list[Draft]:
+def problem_of(site: Site, group: Group, layer: Linear | None) -> Problem:
     """`layer` is the group's anchor, if that has constant weights. Otherwise the anchor is a matmul."""
-    problem = _matmul(site, group) if layer is None else _layer(site, group, layer)
-    epilogue, drafts = Epilogue(site, group), []
+    return _matmul(site, group) if layer is None else _layer(site, group, layer)
+
+
+def product_drafts(site: Site, problem: Problem, epilogue: Epilogue) -> list[Draft]:
+    drafts = []
     for tile in tiles_for(problem.extents, site.backend.precision):
         site.body = []
         _Block(site, problem, tile).write(epilogue)
@@ -57,17 +60,15 @@ def product_drafts(site: Site, group: Group, layer: Linear | None) -> list[Draft
     return drafts
 
 
-def _layer(site: Site, group: Group, layer: Linear) -> _Problem:
+def _layer(site: Site, group: Group, layer: Linear) -> Problem:
     x, weights, pixels = site.read(layer.x), Packed(site, layer), group.outputs[0].shape[:-1]
     has_windows = isinstance(layer.op, Conv2d) and not layer.is_pointwise
     left = Windows(x, layer, pixels) if has_windows else Strided(x, View(x.shape, x.strides), 0)
     groups = layer.window.groups
-    return _Problem(
-        left, weights, Extents(groups, product(pixels), layer.outputs // groups, weights.depth), 0
-    )
+    return Problem(left, weights, Extents(groups, product(pixels), layer.outputs // groups, weights.depth), 0)
 
 
-def _matmul(site: Site, group: Group) -> _Problem:
+def _matmul(site: Site, group: Group) -> Problem:
     assert group.anchor is not None
     *batch, rows, columns = group.outputs[0].shape
     a, b = (site.read(value) for value in group.anchor.inputs)
@@ -77,11 +78,11 @@ def _matmul(site: Site, group: Group) -> _Problem:
         View(b.shape, b.strides).broadcast((*batch, depth, columns)).transpose([*range(axes), axes + 1, axes])
     )
     extents = Extents(product(batch), rows, columns, depth)
-    return _Problem(Strided(a, left, axes), Strided(b, right, axes), extents, axes)
+    return Problem(Strided(a, left, axes), Strided(b, right, axes), extents, axes)
 
 
 class _Block:
-    def __init__(self, site: Site, problem: _Problem, tile: Tile) -> None:
+    def __init__(self, site: Site, problem: Problem, tile: Tile) -> None:
         self.b, self.problem, self.tile, self.extents = site, problem, tile, problem.extents
         self.on_tensor_cores = tile.precision != "float32"
         # A fragment is what a warp's lanes hold one share of: 16 by 8 sums on tensor cores, and else 4 by 8.

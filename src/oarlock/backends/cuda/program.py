@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
 
 from oarlock.backends.cuda.contract import MULTIPROCESSORS, Action, Call, Decision, Pointer, Program, Sequence
 from oarlock.backends.cuda.library import Alternatives
+from oarlock.backends.cuda.tiles import typical_sizes
 from oarlock.backends.lifetimes import lifetimes
 from oarlock.backends.steps import Branch, Launch, Loop, Step, launches
 from oarlock.core.symbolic import symbols_of
 from oarlock.graph.graph import Block
+from oarlock.graph.guards import Guard
 from oarlock.passes.arena import Lifetime, stacking
 from oarlock.passes.placement import Location
 
 _FOR_EVER = 1 << 62
+TIMED = ((1, 64), (1, 224), (8, 224), (32, 224))  # batch sizes, and other sizes
 
 
-def program_of(block: Block, steps: list[Step]) -> Program:
+def program_of(block: Block, steps: list[Step], guards: Collection[Guard]) -> Program:
+    """`guards` are those of the whole model: a region counts on what earlier ones have checked."""
     buffers, numbers = lifetimes(steps)
     arguments = [value.type for value in (*block.parameters, *block.results)]
     buffers[:0] = [Lifetime(type.size * type.dtype.itemsize, 0, _FOR_EVER) for type in arguments]
@@ -32,8 +36,11 @@ def program_of(block: Block, steps: list[Step]) -> Program:
         )
 
     def call(launch: Launch) -> Call:
-        assert isinstance(launch.function, Alternatives)
-        return Call(launch.function.variants, tuple(map(pointer, launch.arguments)))
+        function = launch.function
+        assert isinstance(function, Alternatives)
+        return Call(
+            function.variants, tuple(map(pointer, launch.arguments)), function.product, function.finish
+        )
 
     def decision(step: Loop | Branch) -> Decision:
         otherwise = tuple(actions(step.otherwise)) if isinstance(step, Branch) else ()
@@ -51,19 +58,24 @@ def program_of(block: Block, steps: list[Step]) -> Program:
 
     shapes = [shape for where in _locations(steps) for shape in (where.view.shape, where.storage.type.shape)]
     calls = [call(launch) for launch in launches(steps)]
-    variants = [variant for call in calls for variant in call.variants]
+    variants = [variant for call in calls for variant in (*call.variants, call.finish) if variant]
     shapes = list(dict.fromkeys([*(type.shape for type in arguments), *shapes]))
     sizes = [size for shape in shapes for size in shape] + [
         pointer(where).offset for where in _locations(steps)
     ]
     sizes += [size for v in variants for size in (*v.grid, *v.block, *v.sizes, v.cost)]
+    symbols = symbols_of(sizes) - MULTIPROCESSORS.symbols
+    relevant = [guard for guard in guards if guard.value.symbols <= symbols]
+    guesses = [typical_sizes(symbols, *pair) for pair in TIMED]
     return Program(
         actions=tuple(actions(steps)),
         buffer_bytes=tuple(buffer.nbytes for buffer in buffers),
         stacking=tuple((number, tuple(below)) for number, below in stacking(buffers)),
         shapes=tuple(shapes),
-        symbols=symbols_of(sizes) - MULTIPROCESSORS.symbols,
+        symbols=symbols,
         can_fault=any(variant.can_fault for variant in variants),
+        products=tuple(call for call in calls if call.product),
+        typical_sizes=tuple(guess for guess in guesses if all(guard.holds(guess) for guard in relevant)),
     )
 
 

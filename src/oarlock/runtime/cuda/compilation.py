@@ -26,7 +26,10 @@ class CudaLowered:
         self._backend = CudaBackend(precision)
         self.library, self.weights = self._backend.library, Weights()
         self.steps: dict[str, list[Step]] = {}  # of each region, by its entry
-        body = Partition(self._backend, self._region).cut(optimise(graph).body)
+        body = optimise(graph).body
+        blocks = [body, *(block for node in body.walk() for block in node.blocks)]
+        self._guards = {guard for block in blocks for guard in block.guards}
+        body = Partition(self._backend, self._region).cut(body)
         self.plan = Graph(body, graph.inputs, graph.outputs)
 
     def contents(self, capability: int) -> Contents:
@@ -44,7 +47,7 @@ class CudaLowered:
     def _region(self, block: Block) -> CudaNative:
         name = f"region{len(self.steps)}"
         steps = self.steps[name] = lower_region(block, self._backend, self.weights)
-        program = program_of(block, steps)
+        program = program_of(block, steps, self._guards)
         guarded = {name for guard in block.guards for name in guard.value.symbols}
         return CudaNative(
             entry=name,

@@ -14,6 +14,8 @@ from oarlock.core.tensor import Tensor, tensor
 from oarlock.devices.cuda import cuda_device
 from oarlock.graph.graph import Graph, Node
 from oarlock.graph.types import Array
+from oarlock.runtime.cuda.choice import Choice
+from oarlock.runtime.cuda.launcher import Launcher
 from oarlock.runtime.cuda.runner import Runner
 from oarlock.runtime.native import Native
 from oarlock.runtime.reference import Interpreter, Sizes, run_node
@@ -37,7 +39,9 @@ class CudaEngine:
     def __init__(self, parts: Mapping[str, Any], place: Place) -> None:
         plan: CudaPlan = pickle.loads(parts["plan"])
         self.graph, self._place = plan.graph, place
-        runner = Runner(cuda_device(place), parts, plan.homes, plan.faults)
+        launcher = Launcher(cuda_device(place), parts, plan.homes, plan.faults)
+        programs = [node.op.program for node in plan.graph.body.walk() if isinstance(node.op, CudaNative)]
+        runner = Runner(launcher, Choice(launcher, programs))
         self._interpreter = Interpreter(plan.graph.body, partial(_step, runner))
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:

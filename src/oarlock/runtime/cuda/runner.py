@@ -6,21 +6,20 @@ import functools
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from oarlock.backends.contract import LARGEST_SYMBOL
 from oarlock.backends.cuda import contract
 from oarlock.backends.cuda.contract import MAX_ELEMENTS, MULTIPROCESSORS, Action, Call, Pointer, Program
-from oarlock.compiler.cuda.faults import Faults
 from oarlock.core.device import Direction, copy_memory
 from oarlock.core.errors import OarlockError, ShapeError
 from oarlock.core.symbolic import Dim, evaluate
-from oarlock.core.tensor import Tensor, as_tensor, empty, tensor
-from oarlock.devices.cuda import CudaDevice
-from oarlock.devices.cuda_launch import Cubin, KernelCall, KernelGraph
+from oarlock.core.tensor import Tensor, as_tensor, empty
+from oarlock.devices.cuda_launch import KernelGraph, Step
+from oarlock.runtime.cuda.choice import Choice
+from oarlock.runtime.cuda.launcher import Launcher
 from oarlock.runtime.native import Native
 from oarlock.runtime.reference import Sizes, check_guards
 
@@ -57,19 +56,10 @@ class _Layout:
 class Runner:
     """All work goes on one stream, so runs from any number of threads can share an arena."""
 
-    def __init__(
-        self,
-        device: CudaDevice,
-        parts: Mapping[str, Any],
-        homes: Mapping[str, str],
-        faults: Mapping[int, str],
-    ) -> None:
-        self._device, self._lock = device, threading.Lock()
-        cubins = {part: Cubin(device, bytes(parts[part])) for part in dict.fromkeys(homes.values())}
-        self._cubins = {name: cubins[part] for name, part in homes.items()}
-        self._weights = tensor(parts["weights"], device.place)
-        self._faults = Faults(device, faults)
-        self._arena, self._idle_runs = empty(0, np.uint8, device.place), 0
+    def __init__(self, launcher: Launcher, choice: Choice) -> None:
+        self._launcher, self._choice, self._lock = launcher, choice, threading.Lock()
+        self._device, self._faults = launcher.device, launcher.faults
+        self._arena, self._idle_runs = empty(0, np.uint8, self._device.place), 0
         self._layouts: dict[str, OrderedDict[tuple[int, ...], _Layout]] = {}
 
     def run(self, op: Native, program: Program, inputs: Sequence[object], sizes: Sizes) -> list[Tensor]:
@@ -127,9 +117,8 @@ class Runner:
         for action in actions:
             if isinstance(action, contract.Sequence):
                 if action not in layout.graphs:
-                    calls = [self._kernel_call(call, layout) for call in action.calls]
-                    calls = [call for call in calls if 0 not in call.grid]
-                    layout.graphs[action] = KernelGraph(self._device, calls) if calls else None
+                    steps = [step for call in action.calls for step in self._steps(call, layout)]
+                    layout.graphs[action] = KernelGraph(self._device, steps) if steps else None
                 if (graph := layout.graphs[action]) is not None:
                     graph.launch()
                     if can_fault:
@@ -148,18 +137,13 @@ class Runner:
         self._device.copy(condition.ctypes.data, address, condition.size, Direction.TO_HOST)
         return bool(condition.any())
 
-    def _kernel_call(self, call: Call, layout: _Layout) -> KernelCall:
-        size = layout.size
-        variant = min(call.variants, key=lambda variant: size(variant.cost) if len(call.variants) > 1 else 0)
-        arguments = [self._faults.address] * variant.can_fault
-        arguments += [
-            *(self._address(pointer, layout) for pointer in call.pointers),
-            *map(size, variant.sizes),
-        ]
-        grid, block = ([size(extent) for extent in extents] for extents in (variant.grid, variant.block))
-        return KernelCall(self._cubins[variant.name], variant.name, grid, block, arguments)
+    def _steps(self, call: Call, layout: _Layout) -> list[Step]:
+        addresses = [self._address(pointer, layout) for pointer in call.pointers]
+        is_for_library = self._choice.favours_library(call, layout.size)
+        steps = self._launcher.by_library(call, layout.size, addresses) if is_for_library else []
+        return steps or self._launcher.generated(call, layout.size, addresses)
 
     def _address(self, pointer: Pointer, layout: _Layout) -> int:
         if pointer.buffer is None:
-            return self._weights.data_ptr + layout.size(pointer.offset)
+            return self._launcher.weights.data_ptr + layout.size(pointer.offset)
         return self._arena.data_ptr + layout.offsets[pointer.buffer] + layout.size(pointer.offset)

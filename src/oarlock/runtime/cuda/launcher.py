@@ -1,0 +1,60 @@
+"""Turns a call, for given sizes and addresses, into the steps of a CUDA graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oarlock.backends.cuda.contract import Call, Variant
+from oarlock.compiler.cuda.faults import Faults
+from oarlock.core.errors import OarlockError
+from oarlock.core.symbolic import Dim
+from oarlock.core.tensor import tensor
+from oarlock.devices.cuda import CudaDevice
+from oarlock.devices.cuda_launch import Cubin, KernelCall, Step
+from oarlock.runtime.cuda.vendor.binding import Declined, Request
+from oarlock.runtime.cuda.vendor.libraries import record
+
+Size = Callable[[Dim], int]
+
+
+class Launcher:
+    """Holds a model's code and weights on the GPU."""
+
+    def __init__(
+        self,
+        device: CudaDevice,
+        parts: Mapping[str, Any],
+        homes: Mapping[str, str],
+        faults: Mapping[int, str],
+    ) -> None:
+        cubins = {part: Cubin(device, bytes(parts[part])) for part in dict.fromkeys(homes.values())}
+        self._cubins = {name: cubins[part] for name, part in homes.items()}
+        self.device, self.faults = device, Faults(device, faults)
+        self.weights = tensor(parts["weights"], device.place)
+
+    def generated(self, call: Call, size: Size, addresses: Sequence[int]) -> list[Step]:
+        variant = min(call.variants, key=lambda variant: size(variant.cost) if len(call.variants) > 1 else 0)
+        return self._launches(variant, size, addresses)
+
+    def by_library(self, call: Call, size: Size, addresses: Sequence[int]) -> list[Step]:
+        """Empty if the library cannot do it."""
+        assert call.product is not None
+        try:
+            recording = record(self.device, Request(call.product, size, addresses))
+        except Declined:
+            return []
+        except OarlockError as error:
+            warnings.warn(f"Oarlock uses a kernel of its own instead of NVIDIA's: {error}", stacklevel=1)
+            return []
+        return [recording, *(self._launches(call.finish, size, addresses) if call.finish else [])]
+
+    def _launches(self, variant: Variant, size: Size, addresses: Sequence[int]) -> list[Step]:
+        arguments = [*[self.faults.address] * variant.can_fault, *addresses, *map(size, variant.sizes)]
+        grid, block = (list(map(size, extents)) for extents in (variant.grid, variant.block))
+        return (
+            []
+            if 0 in grid
+            else [KernelCall(self._cubins[variant.name], variant.name, grid, block, arguments)]
+        )
