@@ -80,7 +80,7 @@ def let_libraries_win(monkeypatch, wins):
     def seconds(trial, steps):
         return 1 if isinstance(steps[0], Recording) == wins(trial) else 2
 
-    monkeypatch.setattr(Trial, "seconds", seconds)
+    monkeypatch.setattr(Trial, "_seconds", seconds)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_both_ways_read_the_same_weights():
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "float16", "bfloat16"])
-def test_only_float32_keeps_every_bit(forced, precision):
+def test_each_precision_keeps_its_bits(forced, precision):
     def build(b):
         x, eye = b.input(1, 16, 16, 64), np.eye(64, dtype=np.float32)
         return [

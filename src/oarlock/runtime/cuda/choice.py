@@ -24,7 +24,7 @@ Verdicts = Sequence[tuple[int, bool]]  # an amount of work, and whether the libr
 
 
 class Choice:
-    """The verdicts are cached, so a model gives the same bits in every process."""
+    """The verdicts are cached, so that a model runs the same kernels in every process."""
 
     def __init__(self, launcher: Launcher, programs: Iterable[Program]) -> None:
         self._launcher, self._mode = launcher, os.environ.get("OARLOCK_GPU_KERNELS") or _MODES[0]
@@ -73,16 +73,15 @@ class Choice:
             if work <= 0 or work in verdicts or trial_bytes(program, call, size) > _LARGEST_TRIAL:
                 continue
             trial = Trial(self._launcher, program, call, size)
-            if trial.library and not trial.agrees():
+            if not trial.is_declined and not trial.agrees():
                 warnings.warn(
                     f"{library_for(call.product).title} and Oarlock disagree on a product of shape "
                     f"{list(map(size, call.product.result.shape))}, so Oarlock's kernel is used",
                     stacklevel=1,
                 )
                 return []
-            verdicts[work] = bool(trial.library) and trial.seconds(trial.library) <= trial.seconds(
-                trial.generated
-            )
+            verdicts[work] = not trial.is_declined and trial.library_wins()
+            del trial  # or its memory would be held beside the next one's
         return list(verdicts.items())
 
 

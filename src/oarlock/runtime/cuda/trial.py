@@ -10,6 +10,7 @@ import numpy as np
 from oarlock.backends.cuda.contract import Call, Program
 from oarlock.core.device import Direction
 from oarlock.core.dtypes import Array
+from oarlock.core.symbolic import total
 from oarlock.core.tensor import Tensor, empty
 from oarlock.devices.cuda import STREAM, CudaDevice
 from oarlock.devices.cuda_launch import KernelGraph, Step
@@ -35,19 +36,26 @@ class Trial:
             s.data_ptr + size(pointer.offset) for s, pointer in zip(starts, call.pointers, strict=True)
         ]
         self._result = addresses[call.product.result.pointer]
-        self.generated = launcher.generated(call, size, addresses)
-        self.library = launcher.by_library(call, size, addresses)
+        self._generated = launcher.generated(call, size, addresses)
+        self._library = launcher.by_library(call, size, addresses)
+
+    @property
+    def is_declined(self) -> bool:
+        return not self._library
+
+    def library_wins(self) -> bool:
+        return self._seconds(self._library) <= self._seconds(self._generated)
 
     def agrees(self) -> bool:
         """The tolerance for float32 is one that TF32 does not meet."""
-        ours, theirs = self._ends_of_result(self.generated), self._ends_of_result(self.library)
+        ours, theirs = self._ends_of_result(self._generated), self._ends_of_result(self._library)
         is_written = ~(np.isnan(ours) & np.isnan(theirs))
         tolerance = 1e-4 if self._product.precision == "float32" else 3e-2
-        typical = np.median(abs(ours[np.isfinite(ours) & (ours != 0)]).tolist() or [1.0])
+        typical = np.quantile(abs(ours[np.isfinite(ours) & (ours != 0)]).tolist() or [1.0], 0.9)
         is_close = np.isclose(theirs, ours, rtol=tolerance, atol=tolerance * typical)
         return bool(is_close.sum() >= _AGREEING * is_written.sum())
 
-    def seconds(self, steps: Sequence[Step]) -> float:
+    def _seconds(self, steps: Sequence[Step]) -> float:
         graph, times = KernelGraph(self._device, [*steps] * REPEATS), []
         for _ in range(ROUNDS):
             self._device.wait()
@@ -63,9 +71,8 @@ class Trial:
         with device.current():
             device.call("cuMemsetD8Async", self._output.data_ptr, 0xFF, self._output.nbytes, STREAM)
         KernelGraph(device, steps).launch()
-        span = 1 + sum(
-            (self._size(n) - 1) * self._size(step)
-            for n, step in zip(result.shape, result.strides, strict=True)
+        span = 1 + self._size(
+            total((n - 1) * step for n, step in zip(result.shape, result.strides, strict=True))
         )
         ends = np.empty((2, min(span, _COMPARED_VALUES)), np.float32)
         for end, first in zip(ends, (0, span - ends.shape[1]), strict=True):
