@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from support.networks import H, N, W, assert_close, compiled, graph_of, inputs_for
+from support.networks import H, N, W, assert_close, compiled, graph_of, inputs_for, run_graph
 
 from oarlock.compiler.target import X86_LEVELS, Target
 from oarlock.ops.activation import Gelu, HardSwish, Sigmoid
@@ -15,7 +15,6 @@ from oarlock.ops.normalisation import Softmax
 from oarlock.ops.reduction import Reduce
 from oarlock.ops.resize import Upsample
 from oarlock.runtime.compilation import Lowered
-from oarlock.runtime.reference import run_graph
 
 CASES = {}
 SIZES = [(1, 1, 1), (2, 3, 7), (0, 4, 4), (1, 13, 26), (3, 9, 2), (1, 37, 131)]

@@ -38,3 +38,7 @@ def test_pictures_are_prepared(predictor):
 def test_missing_columns_are_named(predictor):
     with pytest.raises(ol.OarlockError, match="columns 'image'; expected the model's inputs, 'x'"):
         predictor({"image": line_array()})
+
+
+def test_threads_may_be_left_to_the_machine():
+    assert Predictor(PortableModel(MODEL, threads=None)).model.threads == ol.load(MODEL).threads

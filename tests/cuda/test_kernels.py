@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import agreement
 from support.gpu_graphs import attention, check, convolutions, epilogues, image, on_gpu
-from support.networks import H, N, W, assert_close, graph_of
+from support.networks import H, N, W, assert_close, graph_of, run_graph
 
 from oarlock.backends.cuda import product, tiles
 from oarlock.backends.cuda.tiles import Extents, Tile
@@ -17,7 +17,6 @@ from oarlock.ops.normalisation import LayerNorm, Softmax
 from oarlock.ops.pooling import Pool2d
 from oarlock.ops.reduction import ArgExtreme, Reduce
 from oarlock.ops.resize import Resize
-from oarlock.runtime.reference import run_graph
 
 SHAPES = [(128, 128, 1), (128, 64, 1), (128, 32, 1), (128, 16, 1), (64, 64, 2), (32, 32, 4), (16, 16, 8)]
 SHAPES += [(64, 64, 1), (32, 32, 2), (32, 32, 1), (16, 16, 4), (16, 16, 2), (16, 16, 1)]

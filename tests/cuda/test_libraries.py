@@ -20,23 +20,25 @@ from support.gpu_graphs import (
     residual_block,
     windows,
 )
-from support.networks import W, assert_close, graph_of, inputs_for
+from support.networks import W, assert_close, graph_of, inputs_for, run_graph
 
 import oarlock as ol
-from oarlock.backends.cuda import product, program
+from oarlock.backends.cuda import product, typical
 from oarlock.backends.cuda.tiles import Tile
 from oarlock.core.device import get_device
 from oarlock.core.symbolic import symbol
 from oarlock.devices.cuda_launch import Recording
+from oarlock.graph.guards import Guard
 from oarlock.ops.activation import Relu
+from oarlock.ops.arithmetic import Add
 from oarlock.ops.convolution import Conv2d
 from oarlock.ops.matmul import Matmul
 from oarlock.runtime.cuda import choice
 from oarlock.runtime.cuda.compilation import CudaLowered
+from oarlock.runtime.cuda.launcher import Launcher
 from oarlock.runtime.cuda.trial import Trial
 from oarlock.runtime.cuda.vendor import libraries
 from oarlock.runtime.cuda.vendor.cudnn import Cudnn
-from oarlock.runtime.reference import run_graph
 
 pytestmark = pytest.mark.filterwarnings("error")  # a library that fails or disagrees gives a warning
 
@@ -101,6 +103,21 @@ def test_they_take_each_product_that_they_can_describe(mock, forced, build, coun
     assert mock.descriptors == mock.drafts == 0
 
 
+@pytest.mark.parametrize("precision", ["float32", "tf32", "float16"])
+def test_neither_declines_a_plain_layer(forced, precision, monkeypatch):
+    """On hardware, the other tests would pass if they declined everything."""
+
+    def build(b):
+        x = image(b, 64)
+        y = b.add(Relu(), b.add(Add(), x, b.shift(b.conv(b.activate(b.conv(x, 64)), 64, 3))))
+        return [b.shift(b.conv(y, 64, 3)), b.conv(y, 32, 3, stride=2), b.conv(y, 32)]
+
+    monkeypatch.setattr(Launcher, "generated", None)
+    arrays = inputs_for(graph_of(build), n=2, h=8, w=8)
+    found = on_gpu(graph_of(build), precision)(arrays)
+    assert_close(found, run_graph(graph_of(build), arrays), 2e-5 if precision == "float32" else 1e-2)
+
+
 def test_bias_residual_and_relu_need_no_second_kernel():
     found = [
         (
@@ -124,8 +141,8 @@ def test_bias_residual_and_relu_need_no_second_kernel():
 
 
 def test_both_ways_read_the_same_weights():
-    lowered = CudaLowered(graph_of(lambda b: b.conv(b.add(Relu(), b.conv(image(b, 16), 32, 3)), 16)))
-    assert lowered.weights.nbytes == 4 * (32 * 9 * 16 + 16 * 32)
+    lowered = CudaLowered(graph_of(lambda b: b.conv(b.add(Relu(), b.conv(image(b, 16), 20, 3)), 16)))
+    assert lowered.weights.nbytes == 4 * (20 * 9 * 16 + 16 * 32)  # rows of 20 are padded to 32
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "float16", "bfloat16"])
@@ -162,9 +179,21 @@ def test_trials_keep_to_the_sizes_that_a_model_allows(monkeypatch):
     def build(b):
         return b.conv(b.input(symbol("x.0"), 100, W, 4), 4, (1, 65), padding=((0, 0), (0, 0)))
 
-    monkeypatch.setattr(program, "TIMED", ((1, 64), (1, 224), (8, 224)))
+    monkeypatch.setattr(typical, "TIMED", ((1, 64), (1, 224), (8, 224)))
     (region,) = CudaLowered(graph_of(build)).plan.body.nodes
-    assert region.op.program.typical_sizes == ({"w": 224, "x.0": 1}, {"w": 224, "x.0": 8})
+    assert region.op.program.typical_sizes == (
+        {"w": 65, "x.0": 1},
+        {"w": 224, "x.0": 1},
+        {"w": 224, "x.0": 8},
+    )
+
+
+def test_sizes_that_must_be_equal_are_made_so():
+    n, a, b = map(symbol, ["x.0", "x.1", "y.0"])
+    guards = [Guard(a - b, True, ""), Guard(n - 50, True, ""), Guard(100 - a, False, "")]
+    found = typical.typical_sizes(frozenset(["x.0", "x.1", "y.0"]), guards)
+    assert found and all(sizes["x.0"] == 50 and sizes["x.1"] == sizes["y.0"] <= 100 for sizes in found)
+    assert typical.typical_sizes(frozenset(["x.0"]), [Guard(2 * n - 1, True, "")]) == ()
 
 
 def test_a_library_that_disagrees_is_not_used(switches, unmeasured, monkeypatch):
@@ -173,6 +202,27 @@ def test_a_library_that_disagrees_is_not_used(switches, unmeasured, monkeypatch)
     with pytest.warns(UserWarning, match="cu(BLASLt|DNN) and Oarlock disagree"):
         run = on_gpu(graph_of(residual_block))
     assert library_runs(switches, run) == (0, 0)
+
+
+def test_a_single_nan_is_a_disagreement(unmeasured, monkeypatch):
+    def ends_of_result(trial, steps):
+        values = np.ones(1000, np.float32)
+        values[7] = np.nan if isinstance(steps[0], Recording) else 1
+        return values
+
+    monkeypatch.setattr(Trial, "_ends_of_result", ends_of_result)
+    with pytest.warns(UserWarning, match="disagree"):
+        check_block(on_gpu(graph_of(residual_block)))
+
+
+def test_a_failure_during_the_trials_is_not_remembered(switches, unmeasured, monkeypatch):
+    let_libraries_win(monkeypatch, lambda trial: True)
+    switches.library_status = -1
+    with pytest.warns(UserWarning, match="could not time.*INTERNAL_ERROR"):
+        run = on_gpu(graph_of(residual_block))
+    switches.library_status = 0
+    assert library_runs(switches, run) == (0, 0)
+    assert library_runs(switches, on_gpu(graph_of(residual_block))) == (1, 1)
 
 
 def test_a_shape_that_a_library_declines_or_fails_on_gets_the_generated_kernel(switches, forced):
@@ -196,7 +246,7 @@ def test_a_missing_library_leaves_its_products_to_the_generated_kernels(mock, un
     let_libraries_win(monkeypatch, lambda trial: True)
     assert library_runs(mock, on_gpu(graph_of(residual_block))) == (1, 0)
     monkeypatch.setenv("OARLOCK_GPU_KERNELS", "libraries")
-    with pytest.raises(ol.OarlockError, match=r"cuDNN was not found.*oarlock\[cuda\]"):
+    with pytest.raises(ol.OarlockError, match=r"cuDNN was not found.*extra `cuda`"):
         on_gpu(graph_of(residual_block))
 
 
@@ -232,7 +282,9 @@ def test_another_thread_may_synchronise_while_products_are_recorded(gpu, forced)
 
 def test_an_unknown_choice_is_refused(gpu, monkeypatch):
     monkeypatch.setenv("OARLOCK_GPU_KERNELS", "cudnn")
-    with pytest.raises(ol.OarlockError, match="one of fastest, generated, libraries"):
+    with pytest.raises(
+        ol.OarlockError, match=r"OARLOCK_GPU_KERNELS .* none of fastest, generated, libraries"
+    ):
         on_gpu(graph_of(residual_block))
 
 

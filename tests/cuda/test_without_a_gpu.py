@@ -86,6 +86,8 @@ def test_the_real_libraries_accept_the_descriptors(build):
                 "GetConvolution2dForwardOutputDim", window, images, filters, *map(ctypes.byref, sizes)
             )
             assert [n.value, h.value, w.value, c.value] == list(map(size, product.result.shape))
+        elif function == "SetStream":
+            pass
         elif function in ("Matmul", "ConvolutionForward", "ConvolutionBiasActivationForward"):
             queued.append(function)
         else:

@@ -5,6 +5,7 @@ import pytest
 from paddle.static.nn.control_flow import ConditionalBlock, While, select_input
 from paddle.tensor.manipulation import tensor_array_to_tensor
 from support.editing import Pir
+from support.networks import run_graph
 from support.oracle import ENGINES, Case, dynamic, export, floats, op, paddle, table
 
 import oarlock as ol
@@ -14,7 +15,6 @@ from oarlock.formats.importer import import_graph
 from oarlock.formats.source import locate
 from oarlock.ops.arrays import Members
 from oarlock.ops.control import While as WhileOp
-from oarlock.runtime.reference import run_graph
 
 cond, while_loop = paddle.static.nn.cond, paddle.static.nn.while_loop
 ROWS = dynamic(floats(3, 4), 0)

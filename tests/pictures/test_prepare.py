@@ -64,6 +64,10 @@ def test_resampling_in_c_and_on_numpy_agree_at_any_size_and_strides(method, monk
         assert np.abs(difference).max() <= (method not in ("nearest", "linear"))  # halves round either way
 
 
+def test_the_mean_of_very_many_pixels_is_right():
+    assert Resampler("area")(np.full((1, 1, 1_000_000), 200, np.uint8), 1, 1).item() == 200
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_inputs_are_paddlexs(name):
     found = guide(yaml.safe_dump(CONFIGS[name])).recipe(inputs()).prepare(np.tile(PLANES, (1, 2, 3)))

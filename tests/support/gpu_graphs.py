@@ -10,8 +10,7 @@ from oarlock.ops.resize import Upsample
 from oarlock.runtime.cuda.compilation import CudaLowered
 from oarlock.runtime.engine import Options
 from oarlock.runtime.loader import compile_graph
-from oarlock.runtime.reference import run_graph
-from support.networks import H, N, W, assert_close, graph_of, inputs_for
+from support.networks import H, N, W, assert_close, graph_of, inputs_for, run_graph
 
 SIZES = [(1, 1, 1), (2, 3, 7), (0, 4, 4), (3, 9, 2), (1, 13, 70)]
 

@@ -15,7 +15,7 @@ from oarlock.ops.matmul import Matmul
 from oarlock.ops.reduction import Reduce
 from oarlock.runtime.engine import Options
 from oarlock.runtime.loader import compile_graph
-from oarlock.runtime.reference import run_graph
+from oarlock.runtime.reference import Interpreter
 
 N, H, W = symbol("n"), symbol("h"), symbol("w")
 
@@ -81,6 +81,11 @@ def inputs_for(graph, **sizes):
         random.uniform(-1, 1, [evaluate(size, sizes) for size in port.type.shape]).astype(port.type.dtype)
         for port in graph.inputs
     ]
+
+
+def run_graph(graph, arrays):
+    """On NumPy. Arrays go in and come out in the order of the ports, each followed by its LoD's offsets."""
+    return Interpreter(graph.body).run(arrays)
 
 
 def compiled(graph, threads=2, precision="float32"):

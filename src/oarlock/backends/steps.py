@@ -11,7 +11,8 @@ import xxhash
 
 from oarlock.backends.contract import KernelInfo
 from oarlock.compiler.loops import Function
-from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.allocator import ALIGNMENT, aligned_bytes
+from oarlock.core.symbolic import round_up
 from oarlock.graph.types import Array, TensorType
 from oarlock.graph.view import View
 from oarlock.passes.placement import Location, Storage
@@ -69,13 +70,12 @@ class Weights:
         if key not in self._known:
             self._known[key] = Storage(key[0], "weights", self.nbytes)
             self._arrays.append((self.nbytes, data))
-            self.nbytes += -(-data.size // ALIGNMENT) * ALIGNMENT
+            self.nbytes += round_up(data.size, ALIGNMENT)
         return Location(self._known[key], View.dense(kept.shape).broadcast(array.shape))
 
     def take(self) -> Array:
         """The block's bytes, aligned. The pieces are let go one by one, so that they are never held twice."""
-        padded = np.zeros(self.nbytes + ALIGNMENT, np.uint8)
-        block = padded[-padded.ctypes.data % ALIGNMENT :][: self.nbytes]
+        block = aligned_bytes(self.nbytes, np.zeros)
         while self._arrays:
             start, data = self._arrays.pop()
             block[start : start + data.size] = data

@@ -23,6 +23,7 @@ from oarlock.batch.portable import PortableModel
 from oarlock.compiler import cache
 from oarlock.core.errors import OarlockError, quoted
 from oarlock.core.place import as_place
+from oarlock.devices.cpu import default_threads
 
 Row = dict[str, Any]
 
@@ -70,7 +71,7 @@ class RayRunner:
     def _dataset(self, tasks: list[Task]) -> Any:
         import ray.data
 
-        cpus, gpus = self._model.threads, int(as_place(self._model.place).kind == "cuda")
+        cpus, gpus = self._model.threads or default_threads(), int(as_place(self._model.place).kind == "cuda")
         room = sum(
             int(min(have.get("CPU", 0) // cpus, have.get("GPU", 0) if gpus else have.get("CPU", 0)))
             for have in (node["Resources"] for node in ray.nodes() if node["Alive"])

@@ -15,7 +15,7 @@ class LoadedModel:
 
     def __init__(self, portable: PortableModel) -> None:
         self.model = portable.load()
-        self.runs_at_once = max(default_threads() // portable.threads, 1)
+        self.runs_at_once = max(default_threads() // self.model.threads, 1)
         self._turn = threading.Semaphore(self.runs_at_once)
         self._feeder = Feeder(self.model.inputs, portable._guide())
 

@@ -24,7 +24,7 @@ class PortableModel:
         params: Source | None = None,
         *,
         place: str = "cpu",
-        threads: int = 1,
+        threads: int | None = 1,
         precision: str = "float32",
         engine: str = "auto",
         config: PathLike | None = None,

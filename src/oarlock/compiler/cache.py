@@ -24,7 +24,7 @@ import xxhash
 from oarlock.compiler.compilers import NoCompilerError, compiler_identity, extra_flags
 from oarlock.compiler.target import Target
 from oarlock.core import limits
-from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.allocator import ALIGNMENT, aligned_bytes
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import quoted
 from oarlock.core.files import as_path
@@ -146,7 +146,7 @@ def _read(path: Path) -> Parts:
             raise ValueError("the entry is not ours")
         parts = {}
         for name, size, expected in json.loads(index):
-            part = parts[name] = _aligned_bytes(size)
+            part = parts[name] = aligned_bytes(size)
             digest = xxhash.xxh3_128()
             for start in range(0, size, _READ_BYTES):
                 piece = part[start : start + _READ_BYTES].data
@@ -229,12 +229,6 @@ def _as_parts(contents: Contents) -> Parts:
         )
         parts[name] = part
         if part.ctypes.data % ALIGNMENT:
-            parts[name] = _aligned_bytes(part.size)
+            parts[name] = aligned_bytes(part.size)
             parts[name][:] = part
     return parts
-
-
-def _aligned_bytes(size: int) -> Array:
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
-    return block[start : start + size]

@@ -6,11 +6,10 @@ import functools
 import os
 import platform
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
-from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.errors import OarlockError, one_of, quoted
 
 _AVX2 = ("avx", "avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
@@ -21,7 +20,6 @@ _ARCHITECTURES = dict.fromkeys(("x86_64", "amd64", "i386", "i686"), "x86") | {
     "aarch64": "arm",
     "arm64": "arm",
 }
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, init=False)
@@ -33,18 +31,18 @@ class Target:
 
     def __init__(self, arch: str = "x86", bits: int = 64, os: str = "linux", features: Iterable[str] = ()):
         """On x86, `features` may name a level such as "avx2", which brings all that it implies."""
-        arch = _choice("architecture", _ARCHITECTURES.get(str(arch), arch), ("x86", "arm", "generic"))
+        arch = one_of("architecture", _ARCHITECTURES.get(str(arch), arch), ("x86", "arm", "generic"))
         wanted = (
             list(features) if isinstance(features, Iterable) and not isinstance(features, str) else [features]
         )
         for feature in wanted:
-            _choice(f"{arch} feature", feature, _FEATURES[arch])
+            one_of(f"{arch} feature", feature, _FEATURES[arch])
         if arch == "x86":
             levels = ("avx512" if f in _AVX512[3:] else "avx2" if f == "fma" else f for f in wanted)
             wanted = [implied for level in levels for implied in X86_LEVELS.get(level, (*_AVX512, level))]
         object.__setattr__(self, "arch", arch)
-        object.__setattr__(self, "bits", _choice("word size", bits, (32, 64)))
-        object.__setattr__(self, "os", _choice("system", os, ("linux", "darwin", "windows", "generic")))
+        object.__setattr__(self, "bits", one_of("word size", bits, (32, 64)))
+        object.__setattr__(self, "os", one_of("system", os, ("linux", "darwin", "windows", "generic")))
         object.__setattr__(self, "features", frozenset(wanted))
 
     @staticmethod
@@ -93,12 +91,6 @@ class Target:
         if self.bits == 32:
             return 8
         return 32 if self.arch == "arm" or "avx512f" in self.features else 16
-
-
-def _choice(what: str, value: T, known: Sequence[T]) -> T:
-    if value not in known:
-        raise OarlockError(f"the {what} {quoted(value)} is none of {', '.join(map(str, known)) or 'any'}")
-    return value
 
 
 @functools.cache

@@ -9,9 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+import numpy as np
+
 from oarlock.core.device import Device, get_device
+from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
 from oarlock.core.place import as_place
+from oarlock.core.symbolic import round_up
 
 ALIGNMENT = 64
 _MOST_HOST_SPARES = 32  # blocks; beyond them, a new one takes the place of the stalest
@@ -165,10 +169,16 @@ class PooledAllocator(Allocator):
             self.trim(self._device.pool_bytes)
 
 
+def aligned_bytes(size: int, make: Callable[..., Array] = np.empty) -> Array:
+    """An array of NumPy's, outside every pool."""
+    block = make(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
 def _size_class(nbytes: int) -> int:
     """Sixteen sizes per doubling, so that near sizes reuse a block and at most 6% is wasted."""
     step = max(ALIGNMENT, (1 << nbytes.bit_length()) >> 5)
-    return max(-(-nbytes // step), 1) * step
+    return round_up(max(nbytes, 1), step)
 
 
 _default_allocators: dict[str, PooledAllocator] = {}

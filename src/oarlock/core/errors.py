@@ -1,7 +1,10 @@
 """The errors that a user can cause."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class OarlockError(Exception):
@@ -20,6 +23,20 @@ def quoted(text: object, limit: int = 200) -> str:
     """Foreign text made fit for a message: in quotes, cut short, with control characters escaped."""
     text = str(text)
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more or "nothing"
+
+
+def one_of(what: str, value: T, known: Sequence[T]) -> T:
+    if not isinstance(value, Hashable) or value not in known:  # an array would compare by element
+        names = list(map(str, known))
+        raise OarlockError(
+            f"The {what} {quoted(value)} is none of {', '.join(names) or 'any'}.{suggestion(str(value), names)}"
+        )
+    return value
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ import operator
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from oarlock.core.errors import ShapeError
 
@@ -173,10 +173,18 @@ def total(dims: Iterable[Dim]) -> Dim:
     return _polynomial(term for dim in dims for term in _terms(dim))
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+@overload
+def round_up(a: int, multiple: int) -> int: ...
+@overload
+def round_up(a: Dim, multiple: int) -> Dim: ...
 def round_up(a: Dim, multiple: int) -> Dim:
     return ceil_div(a, multiple) * multiple
 

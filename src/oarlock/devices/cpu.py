@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from oarlock.core.allocator import ALIGNMENT
+from oarlock.core.allocator import aligned_bytes
 from oarlock.core.device import Device, Direction
 from oarlock.core.dtypes import Array
 from oarlock.core.place import Place
@@ -28,8 +28,8 @@ class CpuDevice(Device):
         self._blocks: dict[int, Array] = {}
 
     def allocate(self, nbytes: int) -> int:
-        block = _mapping(nbytes) if nbytes in _MAPPED_SIZES else np.empty(nbytes + ALIGNMENT, np.uint8)
-        address: int = -(-block.ctypes.data // ALIGNMENT) * ALIGNMENT
+        block = _mapping(nbytes) if nbytes in _MAPPED_SIZES else aligned_bytes(nbytes)
+        address: int = block.ctypes.data
         self._blocks[address] = block
         return address
 

@@ -65,9 +65,14 @@ class CudaDevice(Device):
             try:
                 return int(self.call("cuMemAllocFromPoolAsync", nbytes, self._pool, STREAM))
             except MemoryError:  # the caller tries again, and other libraries may want the memory
-                self.call("cuStreamSynchronize", STREAM)
-                self.call("cuMemPoolTrimTo", self._pool, 0)
+                self.trim()
                 raise
+
+    def trim(self) -> None:
+        """Let other libraries have the memory that has been freed."""
+        self.wait()
+        with self.current():
+            self.call("cuMemPoolTrimTo", self._pool, 0)
 
     def free(self, address: int) -> None:
         self.dispose("cuMemFreeAsync", address, STREAM)
@@ -75,8 +80,8 @@ class CudaDevice(Device):
     def copy(self, target: int, source: int, nbytes: int, direction: Direction) -> None:
         with self.current():
             self.call(_COPIES[direction], target, source, nbytes, STREAM)
-            if direction is not Direction.ON_DEVICE:
-                self.call("cuStreamSynchronize", STREAM)
+        if direction is not Direction.ON_DEVICE:
+            self.wait()
 
     def synchronize(self) -> None:
         with self.current(), self.capture_lock:

@@ -64,8 +64,8 @@ class _Packed:
 class Recording:
     """What `queue` puts on a stream, as a graph. Make it in the device's context, with its `capture_lock`."""
 
-    def __init__(self, device: CudaDevice, stream: int | None, queue: Callable[[], None]) -> None:
-        # Other modes would forbid a library to allocate or to load code on its first call.
+    def __init__(self, device: CudaDevice, stream: int, queue: Callable[[], None]) -> None:
+        # Other modes would forbid calls that finalisers and other threads may make meanwhile.
         device.call(
             "cuStreamBeginCapture", stream, device.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         )

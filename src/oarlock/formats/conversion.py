@@ -9,7 +9,7 @@ import safetensors
 import safetensors.numpy
 
 from oarlock.core.dtypes import Array, as_dtype
-from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.errors import OarlockError, listing, quoted
 from oarlock.core.files import PathLike, atomic_write, label_of, open_source, recognise
 from oarlock.core.tensor_stream import save_tensors
 from oarlock.formats.checkpoint import load_checkpoint, save_checkpoint
@@ -156,10 +156,7 @@ def _in_stored_order(weights: Weights, program: Program, program_name: str) -> l
     ):
         if names:
             subject = "The source" if kind == "lacks" else program_name
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            raise OarlockError(
-                f"{subject} {kind} the weights {', '.join(map(quoted, sorted(names)[:3]))}{more}"
-            )
+            raise OarlockError(f"{subject} {kind} the weights {listing(sorted(names), 3)}")
     for name, array in weights.items():
         if not fits(program, name, array.shape, array.dtype):
             declared = program.declared[program.parameters[name]]

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 import xxhash
 
-from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.errors import OarlockError, listing
 from oarlock.core.files import Source
 from oarlock.core.limits import MAX_PROGRAM_BYTES
 from oarlock.formats import package
@@ -23,7 +23,6 @@ _PROGRAM_SUFFIXES = (".json", ".pdmodel")  # where both were exported, Paddle 3 
 _OLD_PROGRAM_NAMES = ("__model__", "model")
 _OLD_PARAMS_NAMES = ("__params__", "params")
 _EXPECTED = "expected PREFIX.json, PREFIX.pdmodel or __model__"
-_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,7 @@ def _find_program(path: Path) -> tuple[Folder, str]:
         if name := _program_with_prefix(folder, path.name):
             return folder, name
         if names := _programs(folder):
-            hint = f"; its folder holds {_listing(names)}"
+            hint = f"; its folder holds {listing(names)}"
     raise OarlockError(f"{shown(path)} does not exist, as a folder, a file or a model's prefix{hint}")
 
 
@@ -177,7 +176,7 @@ def _only_model(folder: Folder) -> tuple[Folder, str]:
         if len(found) == 1:
             return next(iter(found.values()))
         if found:
-            raise OarlockError(f"{folder.name} holds several models; name one of {_listing(list(found))}")
+            raise OarlockError(f"{folder.name} holds several models; name one of {listing(list(found))}")
         below = [
             (f"{prefix}{name}/", inner, name) for prefix, inner in level.items() for name in inner.folders
         ]
@@ -189,19 +188,14 @@ def _only_model(folder: Folder) -> tuple[Folder, str]:
     names = sorted(folder.files)
     if archives := [name for name in names if name.endswith((".tar", ".tar.gz", ".tgz", ".zip", ".xz"))]:
         raise OarlockError(
-            f"{folder.name} holds no model, only the packed archive {_listing(archives)}: unpack it"
+            f"{folder.name} holds no model, only the packed archive {listing(archives)}: unpack it"
         )
     if packages := [name for name in names if name.lower().endswith(package.SUFFIX)]:
         raise OarlockError(
-            f"{folder.name} holds no model, only the package {_listing(packages)}: name the file"
+            f"{folder.name} holds no model, only the package {listing(packages)}: name the file"
         )
-    held = f"it holds {_listing(names)}" if names else "it holds no files"
+    held = f"it holds {listing(names)}" if names else "it holds no files"
     raise OarlockError(f"{folder.name} holds no Paddle inference model: {_EXPECTED}, but {held}")
-
-
-def _listing(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(quoted(name) for name in names[:_MOST_LISTED]) + more
 
 
 def _params_names(program_name: str) -> list[str]:

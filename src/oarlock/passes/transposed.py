@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, ceil_div
 from oarlock.graph.graph import Value
 from oarlock.graph.types import Array, TensorType
 from oarlock.ops.base import Elementwise
@@ -70,7 +70,7 @@ def convolve_then_spread(r: Rewriter, op: Conv2dTranspose, x: Value, weight: Val
         return None
     inputs, outputs, *window = filters.shape
     reach = [(size - 1) * dilation + 1 for size, dilation in zip(window, op.dilations, strict=True)]
-    (rows, columns), (dy, dx) = (-(-n // s) for n, s in zip(reach, op.strides, strict=True)), op.strides
+    (rows, columns), (dy, dx) = (ceil_div(n, s) for n, s in zip(reach, op.strides, strict=True)), op.strides
     dense = np.zeros((inputs, outputs, rows * dy, columns * dx), np.float32)
     dense[:, :, : reach[0] : op.dilations[0], : reach[1] : op.dilations[1]] = filters
     phases = dense.reshape(inputs, outputs, rows, dy, columns, dx)[:, :, ::-1, :, ::-1].transpose(

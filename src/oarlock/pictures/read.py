@@ -10,7 +10,7 @@ from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
 from oarlock.core.files import PICTURE, recognise
 from oarlock.core.limits import MAX_PICTURE_PIXELS
-from oarlock.core.tensor import empty
+from oarlock.pictures.memory import check_size, pooled
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _DAMAGE = (OSError, ValueError, SyntaxError, TypeError, EOFError, struct.error)
@@ -32,16 +32,6 @@ def decode_picture(content: bytes) -> Array:
         raise OarlockError(f"it has more than {MAX_PICTURE_PIXELS} pixels, which is the limit") from None
     except _DAMAGE as error:
         raise OarlockError(f"it is a cut-off or damaged picture: {error}") from None
-
-
-def pooled(shape: tuple[int, ...], dtype: type) -> Array:
-    """`malloc` would give a picture's pages back to the system, and faulting them in again outlasts decoding."""
-    return empty(shape, dtype).numpy()
-
-
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PICTURE_PIXELS:
-        raise OarlockError(f"a picture of {width}x{height} is past the limit of {MAX_PICTURE_PIXELS} pixels")
 
 
 def _pixels(picture: Image.Image) -> Array:

@@ -10,7 +10,8 @@ from oarlock.compiler.compilers import NoCompilerError
 from oarlock.compiler.library import cached_image, load_library
 from oarlock.compiler.target import Target
 from oarlock.core.dtypes import Array
-from oarlock.pictures.read import pooled
+from oarlock.core.symbolic import round_up
+from oarlock.pictures.memory import pooled
 
 Taps = tuple[Array, Array]  # for each tap and each new pixel, the old pixel and its weight
 
@@ -29,7 +30,12 @@ class _Axis(ctypes.Structure):
 
     def __init__(self, taps: Taps, old: int, one: int) -> None:
         self._where = np.ascontiguousarray(taps[0].T.clip(0, old - 1), np.int64)
-        self._weights = np.ascontiguousarray(np.rint(taps[1].T * one), np.int32)
+        exact = taps[1].T * float(one)
+        # Rounded one by one, as OpenCV does with its two, very many weights would not add up to 1.
+        weights = (
+            np.rint(exact) if one == OPENCVS_ONE else np.diff(np.rint(exact.cumsum(1, float)), prepend=0)
+        )
+        self._weights = np.ascontiguousarray(weights, np.int32)
         super().__init__(*self._where.shape, self._where.ctypes.data, self._weights.ctypes.data)
 
 
@@ -40,7 +46,7 @@ def resample_bytes(planes: Array, columns: Taps, rows: Taps, is_linear: bool) ->
     order = -1 if planes.strides[0] < 0 else 1
     old, one = _interleaved(planes[::order]), OPENCVS_ONE if is_linear else _FINE_ONE
     across, down = _Axis(columns, old.shape[2], one), _Axis(rows, old.shape[1], one)
-    pitch = across.size + -across.size % _RUN
+    pitch = round_up(across.size, _RUN)
     ring, lines = np.zeros((down.taps, pitch, 4), np.int32), np.empty(down.taps, np.uintp)
     new = pooled((3, down.size, pitch), np.uint8)
     library.resample(

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.core.dtypes import Array
 from oarlock.core.errors import OarlockError
-from oarlock.pictures.read import check_size, pooled
+from oarlock.pictures.memory import check_size, pooled
 from oarlock.pictures.resize import Resampler
 
 _LINEAR = Resampler()

@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.symbolic import round_up
 
 _HUGE_PAGE = 1 << 21
 _HEADROOM = 1.25  # pages that are never touched cost nothing
@@ -29,7 +30,7 @@ class Arena:
         if nbytes >= _HUGE_PAGE // 2:
             with suppress(AttributeError, OSError):
                 self._pages.madvise(mmap.MADV_HUGEPAGE)
-        self.address = -(-np.frombuffer(self._pages, np.uint8).ctypes.data // _HUGE_PAGE) * _HUGE_PAGE
+        self.address = round_up(np.frombuffer(self._pages, np.uint8).ctypes.data, _HUGE_PAGE)
 
 
 class Arenas:

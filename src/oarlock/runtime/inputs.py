@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.core import dlpack
 from oarlock.core.dtypes import DType, is_float
-from oarlock.core.errors import OarlockError, ShapeError, quoted, suggestion
+from oarlock.core.errors import OarlockError, ShapeError, listing, quoted, suggestion
 from oarlock.core.tensor import Tensor, as_tensor
 from oarlock.graph.graph import Port
 
@@ -25,19 +25,17 @@ def in_order(ports: Sequence[Port], feeds: Mapping[str, object] | Sequence[objec
         for name in feeds:
             if name not in names:
                 hint = suggestion(str(name), names)
-                raise OarlockError(
-                    f"The model has no input {quoted(name)}; it takes {_listing(names)}.{hint}"
-                )
+                raise OarlockError(f"The model has no input {quoted(name)}; it takes {listing(names)}.{hint}")
         if len(feeds) < len(names):
-            missing = _listing([name for name in names if name not in feeds])
-            raise OarlockError(f"No value was given for {missing}; the model takes {_listing(names)}")
+            missing = listing([name for name in names if name not in feeds])
+            raise OarlockError(f"No value was given for {missing}; the model takes {listing(names)}")
         return [feeds[name] for name in names]
     if not isinstance(feeds, list | tuple):
         raise OarlockError(
-            f"Expected a dict or a list with the inputs {_listing(names)}, not a {type(feeds).__name__}"
+            f"Expected a dict or a list with the inputs {listing(names)}, not a {type(feeds).__name__}"
         )
     if len(feeds) != len(names):
-        raise OarlockError(f"The model takes {len(names)} input(s), {_listing(names)}, but got {len(feeds)}")
+        raise OarlockError(f"The model takes {len(names)} input(s), {listing(names)}, but got {len(feeds)}")
     return feeds
 
 
@@ -106,7 +104,3 @@ def _advice(found: DType, wanted: DType) -> str:
     if is_float(found) and wanted.kind in "iu":
         return "Ids must be integers; if these are whole numbers, convert them with astype."
     return "If the values are meant as they are, convert them with astype."
-
-
-def _listing(names: Sequence[str]) -> str:
-    return ", ".join(quoted(name, 60) for name in names) or "nothing"

@@ -9,7 +9,7 @@ from itertools import islice
 
 from oarlock.core.device import get_device
 from oarlock.core.dtypes import DType
-from oarlock.core.errors import OarlockError, quoted, suggestion
+from oarlock.core.errors import OarlockError, one_of, quoted
 from oarlock.core.files import Source
 from oarlock.core.limits import MAX_THREADS
 from oarlock.core.place import Place, as_place
@@ -125,8 +125,8 @@ def load(
     options = Options(
         as_place(place),
         _thread_count(threads),
-        _choice("precision", precision, PRECISIONS),
-        _choice("engine", engine, ENGINES),
+        one_of("precision", precision, PRECISIONS),
+        one_of("engine", engine, ENGINES),
     )
     if precision in GPU_PRECISIONS and options.place.kind != "cuda":
         raise OarlockError(
@@ -157,14 +157,6 @@ def _thread_count(threads: int | None) -> int:
             f"threads is {threads!r}, but must be a whole number from 1 to {MAX_THREADS}, or None"
         )
     return operator.index(threads)
-
-
-def _choice(what: str, value: str, known: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise OarlockError(
-            f"The {what} {quoted(value)} is none of {', '.join(known)}.{suggestion(str(value), known)}"
-        )
-    return value
 
 
 def _spec(port: Port) -> TensorSpec:

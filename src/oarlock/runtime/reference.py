@@ -9,10 +9,10 @@ import numpy as np
 
 from oarlock.core.errors import OarlockError, ShapeError
 from oarlock.core.symbolic import Sym, substitute
-from oarlock.graph.graph import Block, Graph, Node, Value
+from oarlock.graph.graph import Block, Node, Value
 from oarlock.graph.guards import Guard
 from oarlock.graph.op import as_tuple
-from oarlock.graph.types import Array, ArrayType, check_limits
+from oarlock.graph.types import ArrayType, check_limits
 from oarlock.ops.control import If, While
 from oarlock.ops.dims import ReadDims
 
@@ -72,11 +72,6 @@ class Interpreter:
         while condition.item():
             condition, *carried = self.inner[node][0].run(carried, values, sizes)
         return carried
-
-
-def run_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
-    """Run once. Arrays go in and come out in the order of the ports, each followed by its LoD's offsets."""
-    return Interpreter(graph.body).run(arrays)
 
 
 def run_node(node: Node, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:

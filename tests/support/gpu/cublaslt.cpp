@@ -6,8 +6,9 @@
 
 #include "queue.h"
 
+// Not the real status, which would be taken for a refusal and hide the mistake.
 #define REQUIRE(condition) \
-  if (!(condition)) return CUBLAS_STATUS_INVALID_VALUE
+  if (!(condition)) return CUBLAS_STATUS_INTERNAL_ERROR
 #define OK return CUBLAS_STATUS_SUCCESS
 
 struct cublasLtContext { void *context; };
@@ -42,7 +43,7 @@ cublasStatus_t set(T &field, const void *value, size_t nbytes) { REQUIRE(nbytes 
 
 size_t cublasLtGetVersion() { return 1; }
 const char *cublasLtGetStatusName(cublasStatus_t status) {
-  return status == CUBLAS_STATUS_INTERNAL_ERROR ? "CUBLAS_STATUS_INTERNAL_ERROR" : "CUBLAS_STATUS_INVALID_VALUE";
+  return status == CUBLAS_STATUS_INTERNAL_ERROR ? "CUBLAS_STATUS_INTERNAL_ERROR" : "CUBLAS_STATUS_NOT_SUPPORTED";
 }
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { REQUIRE(emu_context()); *handle = new cublasLtContext{emu_context()}; OK; }
 
@@ -119,7 +120,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   REQUIRE(d.rows == (turn_a ? a.columns : a.rows) && d.columns == (turn_b ? b.rows : b.columns));
   REQUIRE(depth == (turn_b ? b.columns : b.rows) && a.batches == d.batches && b.batches == d.batches);
   REQUIRE(has_bias ? emu_holds(op.bias, 4 * d.rows) : op.epilogue == CUBLASLT_EPILOGUE_DEFAULT);
-  REQUIRE(emu_capture(stream, [=] {
+  REQUIRE(emu_queue(stream, &mock_matmuls, [=] {
     auto factor = [&](float value) { return op.compute == CUBLAS_COMPUTE_32F ? value : emu_tf32(value); };
     for (int64_t n = 0; n < d.batches; n++)
       for (int64_t i = 0; i < d.rows; i++)
@@ -132,7 +133,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
           if (has_bias) sum += op.bias[i];
           ((float *)D)[d.at(n, i, j)] = has_relu ? std::max(sum, 0.0f) : sum;
         }
-    mock_matmuls++;
   }));
   OK;
 }

@@ -6,8 +6,9 @@
 
 #include "queue.h"
 
+// Not the real status, which would be taken for a refusal and hide the mistake.
 #define REQUIRE(condition) \
-  if (!(condition)) return CUDNN_STATUS_BAD_PARAM
+  if (!(condition)) return CUDNN_STATUS_INTERNAL_ERROR
 #define OK return CUDNN_STATUS_SUCCESS
 #define DESCRIPTOR(Kind)                                                                                             \
   cudnnStatus_t cudnnCreate##Kind##Descriptor(cudnn##Kind##Struct **made) { *made = new cudnn##Kind##Struct{}; mock_descriptors++; OK; } \
@@ -28,7 +29,7 @@ DESCRIPTOR(Tensor) DESCRIPTOR(Filter) DESCRIPTOR(Convolution) DESCRIPTOR(Activat
 
 size_t cudnnGetVersion() { return 1; }
 const char *cudnnGetErrorString(cudnnStatus_t status) {
-  return status == CUDNN_STATUS_INTERNAL_ERROR ? "CUDNN_STATUS_INTERNAL_ERROR" : "CUDNN_STATUS_BAD_PARAM";
+  return status == CUDNN_STATUS_INTERNAL_ERROR ? "CUDNN_STATUS_INTERNAL_ERROR" : "CUDNN_STATUS_NOT_SUPPORTED";
 }
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) { REQUIRE(emu_context()); *handle = new cudnnContext{emu_context()}; OK; }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) { handle->stream = stream; OK; }
@@ -54,7 +55,7 @@ cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t window,
 cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t window, cudnnMathType_t math) { window->math = math; OK; }
 cudnnStatus_t cudnnSetActivationDescriptor(cudnnActivationDescriptor_t activation, cudnnActivationMode_t mode,
                                            cudnnNanPropagation_t nan, double) {
-  REQUIRE((mode == CUDNN_ACTIVATION_RELU || mode == CUDNN_ACTIVATION_IDENTITY) && nan == CUDNN_PROPAGATE_NAN);
+  REQUIRE((mode == CUDNN_ACTIVATION_RELU || mode == CUDNN_ACTIVATION_IDENTITY) && nan == CUDNN_NOT_PROPAGATE_NAN);
   activation->mode = mode;
   OK;
 }
@@ -86,7 +87,7 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
     int reach = (w.shape[2 + axis] - 1) * window.dilations[axis] + 1;
     REQUIRE(y.shape[2 + axis] == 1 + (x.shape[2 + axis] + 2 * window.padding[axis] - reach) / window.strides[axis]);
   }
-  REQUIRE(emu_capture(handle->stream, [=] {
+  REQUIRE(emu_queue(handle->stream, &mock_convolutions, [=] {
     auto factor = [&](float value) { return window.math == CUDNN_FMA_MATH ? value : emu_tf32(value); };
     auto sum_at = [&](int n, int k, int i, int j) {
       float sum = error;
@@ -110,7 +111,6 @@ cudnnStatus_t cudnnConvolutionBiasActivationForward(
             if (bias) sum += ((const float *)bias)[k];
             ((float *)Y)[y.at(n, k, i, j)] = has_relu ? std::max(sum, 0.0f) : sum;
           }
-    mock_convolutions++;
   }));
   OK;
 }

@@ -112,10 +112,12 @@ bool emu_holds(const void *address, size_t nbytes) {
   std::lock_guard<std::mutex> guard(lock);
   return is_allocated((CUdeviceptr)address, nbytes);
 }
-bool emu_capture(CUstream stream, emu_work work) {
+bool emu_queue(CUstream stream, long *replays, emu_work work) {
+  static thread_local bool is_warm;
   std::lock_guard<std::mutex> guard(lock);
-  if (!stream || !stream->is_capturing || stream->context != emu_context()) return false;
-  stream->captured.push_back(work);
+  if (stream == CU_STREAM_LEGACY) return is_warm = !enqueue(stream, true, work);
+  if (!std::exchange(is_warm, false) || !stream || !stream->is_capturing || stream->context != emu_context()) return false;
+  stream->captured.push_back([=] { work(), ++*replays; });
   return true;
 }
 

@@ -6,7 +6,8 @@
 typedef std::function<void()> emu_work;
 void *emu_context();
 bool emu_holds(const void *address, size_t nbytes);    // whether that is all device memory
-bool emu_capture(struct CUstream_st *, emu_work work);  // false unless it is being captured, in this context
+// Work must be queued on the default stream, and only then may the same be captured. `replays` counts the latter.
+bool emu_queue(struct CUstream_st *, long *replays, emu_work work);
 
 extern "C" long mock_matmuls, mock_convolutions, mock_descriptors, mock_library_status, mock_library_error;
 

@@ -9,6 +9,7 @@ from oarlock.backends.cpu.stage import PixelStage, Stage, Task, epilogue_of
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand, as_expr
 from oarlock.compiler.maths import minimum
+from oarlock.core.symbolic import ceil_div
 from oarlock.passes.fusion import Group
 
 
@@ -47,4 +48,4 @@ class BatchedStage(PixelStage):
                 with site.range(whole, columns, step=lanes, name="column") as column:
                     run(column, 1, site.let("count", minimum(columns - column, lanes)))
             elif rest := columns % width:
-                run(as_expr(whole), -(-rest // lanes), (rest - 1) % lanes + 1)
+                run(as_expr(whole), ceil_div(rest, lanes), (rest - 1) % lanes + 1)

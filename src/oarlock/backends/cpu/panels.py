@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.backends.site import Site
 from oarlock.compiler.expr import Expr, Operand
 from oarlock.compiler.target import Target
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, ceil_div, round_up
 from oarlock.graph.types import Array
 
 _PANEL_BYTES = 600_000  # a panel is read once for each tile, so it has to stay in L2
@@ -46,7 +46,7 @@ class Panels:
     @classmethod
     def choose(cls, target: Target, columns: int, depth: int = 1, run: int = 1) -> Panels:
         """`run` is how many steps of the reduction are neighbours in the left factor's memory."""
-        lanes, vectors = target.lanes, -(-columns // target.lanes)
+        lanes, vectors = target.lanes, ceil_div(columns, target.lanes)
         if depth >= _SHALLOWEST_FOLD and lanes >= 8:
             if columns <= lanes // 4 and run % lanes == 0:
                 return cls(columns, lanes, lanes, lanes)
@@ -59,7 +59,7 @@ class Panels:
 
     @property
     def count(self) -> int:
-        return -(-self.columns // self.width)
+        return ceil_div(self.columns, self.width)
 
     def pack(self, matrices: Array) -> Array:
         """[..., depth, columns] to a run of [panel][...][depth][width], with zeros to fill the last vector."""
@@ -78,6 +78,6 @@ class Panels:
         for columns, condition in ((self.width * bool(whole), index < whole), (rest, index == whole)):
             if columns:
                 with site.if_(condition if whole and rest else True):
-                    step = -(-columns * self.fold // self.lanes) * self.lanes
+                    step = round_up(columns * self.fold, self.lanes)
                     last = (columns - 1) % self.lanes + 1
-                    yield Panel(address, step, -(-columns // self.lanes), last, fold=self.fold)
+                    yield Panel(address, step, ceil_div(columns, self.lanes), last, fold=self.fold)

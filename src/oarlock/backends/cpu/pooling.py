@@ -11,7 +11,7 @@ from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.expr import FLOAT32, Const, Expr, Operand, cast
 from oarlock.compiler.maths import minimum as smaller
-from oarlock.core.symbolic import ceil_div, maximum, minimum
+from oarlock.core.symbolic import ceil_div, maximum, minimum, round_up
 from oarlock.graph.graph import Node
 from oarlock.ops.reduction import Reduce
 from oarlock.passes.fusion import Group
@@ -37,7 +37,7 @@ def global_mean_kernel(site: Site, node: Node) -> None:
     result = Image.of(site.write(node.output, contiguous=True), node.output.shape)
     lines, length = (1, height * width) if source.merging >= Merging.LINES else (height, width)
     bands = maximum(minimum(height * width * channels // _BAND_ELEMENTS, _MOST_BANDS), 1)
-    pixels, padded = ceil_div(length, bands), -(-channels // lanes) * lanes
+    pixels, padded = ceil_div(length, bands), round_up(channels, lanes)
     partial = site.workspace("partial_sums", images * bands * padded)
 
     with site.parallel(images * bands) as task:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from oarlock.core.symbolic import Dim, symbol
+from oarlock.core.symbolic import Dim, symbol, total
 
 MULTIPROCESSORS = symbol("gpu#multiprocessors")
 MAX_ELEMENTS = 2_000_000_000  # of a tensor: kernels count in 32 bits, with room to round up
@@ -38,6 +38,11 @@ class Operand:
     pointer: int
     shape: tuple[Dim, ...]
     strides: tuple[Dim, ...]
+
+    @property
+    def span(self) -> Dim:
+        """From its first element to its last, if it has any."""
+        return 1 + total((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
 
 
 @dataclass(frozen=True)
@@ -109,4 +114,4 @@ class Program:
     symbols: frozenset[str]  # whose values it needs
     can_fault: bool
     products: tuple[Call, ...]  # the calls that a library could do
-    typical_sizes: tuple[dict[str, int], ...]  # at which to time them, smallest first; the guards allow each
+    typical_sizes: tuple[dict[str, int], ...]  # at which to time them; the guards allow each

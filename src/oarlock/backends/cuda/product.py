@@ -210,7 +210,7 @@ class _Block:
         b, tile, extents = self.b, self.tile, self.extents
         first_row, quad = divide(self.thread, tile.columns // QUAD)
         rows_at_once = tile.threads // (tile.columns // QUAD)
-        turns = -(-self.rows_per_pass // rows_at_once)
+        turns = ceil_div(self.rows_per_pass, rows_at_once)
         column = b.let("column", self.left + quad * QUAD)
         is_ragged = factor_of(extents.columns) % QUAD != 0
         count = b.let("count", int32(extents.columns) - column) if is_ragged else None

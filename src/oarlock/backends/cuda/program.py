@@ -7,7 +7,7 @@ from itertools import groupby
 
 from oarlock.backends.cuda.contract import MULTIPROCESSORS, Action, Call, Decision, Pointer, Program, Sequence
 from oarlock.backends.cuda.library import Alternatives
-from oarlock.backends.cuda.tiles import typical_sizes
+from oarlock.backends.cuda.typical import typical_sizes
 from oarlock.backends.lifetimes import lifetimes
 from oarlock.backends.steps import Branch, Launch, Loop, Step, launches
 from oarlock.core.symbolic import symbols_of
@@ -17,7 +17,6 @@ from oarlock.passes.arena import Lifetime, stacking
 from oarlock.passes.placement import Location
 
 _FOR_EVER = 1 << 62
-TIMED = ((1, 64), (1, 224), (8, 224), (32, 224))  # batch sizes, and other sizes
 
 
 def program_of(block: Block, steps: list[Step], guards: Collection[Guard]) -> Program:
@@ -65,8 +64,6 @@ def program_of(block: Block, steps: list[Step], guards: Collection[Guard]) -> Pr
     ]
     sizes += [size for v in variants for size in (*v.grid, *v.block, *v.sizes, v.cost)]
     symbols = symbols_of(sizes) - MULTIPROCESSORS.symbols
-    relevant = [guard for guard in guards if guard.value.symbols <= symbols]
-    guesses = [typical_sizes(symbols, *pair) for pair in TIMED]
     return Program(
         actions=tuple(actions(steps)),
         buffer_bytes=tuple(buffer.nbytes for buffer in buffers),
@@ -75,7 +72,7 @@ def program_of(block: Block, steps: list[Step], guards: Collection[Guard]) -> Pr
         symbols=symbols,
         can_fault=any(variant.can_fault for variant in variants),
         products=tuple(call for call in calls if call.product),
-        typical_sizes=tuple(guess for guess in guesses if all(guard.holds(guess) for guard in relevant)),
+        typical_sizes=typical_sizes(symbols, guards),
     )
 
 

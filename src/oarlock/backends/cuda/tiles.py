@@ -6,10 +6,10 @@ The costs are estimates from an H100's data sheet, in cycles of one multiprocess
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oarlock.backends.cuda.contract import MULTIPROCESSORS
+from oarlock.backends.cuda.typical import guess
 from oarlock.compiler.cuda.kernel import WARP
 from oarlock.core.symbolic import Dim, ceil_div, evaluate, maximum, symbols_of
 
@@ -88,11 +88,6 @@ def tiles_for(extents: Extents, precision: str) -> list[Tile]:
     return chosen
 
 
-def typical_sizes(symbols: Iterable[str], batch: int, other: int) -> dict[str, int]:
-    """The first axis of an input is taken for the batch."""
-    return {name: batch if name.endswith(".0") else other for name in sorted(symbols)}
-
-
 def _candidates(extents: Extents, precision: str) -> list[Tile]:
     shapes = [(128, 64, 1), (128, 32, 1), (128, 16, 1), (64, 64, 2), (32, 32, 4), (16, 16, 8)]
     if precision != "float32":  # without tensor cores it would leave registers for only one block
@@ -108,4 +103,4 @@ def _candidates(extents: Extents, precision: str) -> list[Tile]:
 
 def _typical_costs(cost: Dim) -> list[int]:
     names, machine = symbols_of([cost]), {str(MULTIPROCESSORS.name): _TYPICAL_MULTIPROCESSORS}
-    return [evaluate(cost, typical_sizes(names, batch, size) | machine) for batch, size in _TYPICAL]
+    return [evaluate(cost, guess(names, batch, size) | machine) for batch, size in _TYPICAL]

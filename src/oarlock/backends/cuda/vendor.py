@@ -12,11 +12,12 @@ from oarlock.backends.cuda.factors import Strided, Windows, rounded
 from oarlock.backends.cuda.indices import BLOCK, global_thread, int32, unravel
 from oarlock.backends.cuda.library import Draft
 from oarlock.backends.cuda.product import Problem
+from oarlock.backends.cuda.tiles import WORDS
 from oarlock.backends.site import Site
 from oarlock.compiler.buffer import Buffer
 from oarlock.compiler.cuda.kernel import QUAD, QUAD_BYTES
 from oarlock.compiler.cuda.lanes import factor_of
-from oarlock.core.symbolic import ceil_div, product
+from oarlock.core.symbolic import ceil_div, product, round_up
 from oarlock.graph.view import View
 from oarlock.ops.activation import Relu
 from oarlock.ops.arithmetic import Add
@@ -45,7 +46,7 @@ def _convolution(site: Site, windows: Windows, epilogue: Epilogue) -> Product | 
     filters = View.dense(windows.layer.filters.transpose(0, 2, 3, 1).shape)
     return Product(
         Operand(_number(site, image), image.shape, image.strides),
-        Operand(_weights(site, windows.layer), filters.shape, filters.strides),
+        Operand(_weights(site, windows.layer, windows.layer.filters[0].size), filters.shape, filters.strides),
         Operand(_number(site, sink), sink.shape, sink.strides),
         Window((top, left), op.strides, op.dilations, op.groups),
         site.backend.precision,
@@ -59,7 +60,8 @@ def _matmul(site: Site, problem: Problem, epilogue: Epilogue, layer: Linear | No
     if left is None or result is None:
         return None
     if layer is not None:
-        right = Operand(_weights(site, layer), (1, layer.inputs, layer.outputs), (0, 1, layer.inputs))
+        pitch = round_up(layer.inputs, WORDS)
+        right = Operand(_weights(site, layer, pitch), (1, layer.inputs, layer.outputs), (0, 1, pitch))
     elif isinstance(problem.right, Strided) and (rows := _matrices(site, problem.right)):
         (batches, columns, depth), (apart, across, along) = rows.shape, rows.strides
         right = Operand(rows.pointer, (batches, depth, columns), (apart, along, across))
@@ -79,9 +81,10 @@ def _matrices(site: Site, factor: Strided) -> Operand | None:
     return Operand(_number(site, factor.buffer), shape, tuple(strides))
 
 
-def _weights(site: Site, layer: Linear) -> int:
-    """Where the generated kernel's need no padding and are not of 16 bits, these are the very same."""
-    rows = np.ascontiguousarray(layer.filters.transpose(0, 2, 3, 1)).reshape(layer.outputs, -1)
+def _weights(site: Site, layer: Linear, pitch: int) -> int:
+    """A row for each output channel. If these equal the generated kernel's, they are stored once."""
+    rows = layer.filters.transpose(0, 2, 3, 1).reshape(layer.outputs, -1)
+    rows = np.ascontiguousarray(np.pad(rows, [(0, 0), (0, pitch - rows.shape[1])]))
     values = rounded(rows, site.backend.precision).astype(np.float32, copy=False)
     return _number(site, site.constant("plain_weights", values))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oarlock.core.symbolic import Dim
+from oarlock.core.symbolic import Dim, ceil_div
 from oarlock.formats.arguments import static
 from oarlock.formats.table import translates
 from oarlock.formats.translate.terms import Term, along_axis
@@ -118,5 +118,8 @@ def shard_index(
     b: Builder, x: Value, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> Value:
     require(0 <= shard_id < nshards, f"there is no shard {shard_id} among {nshards}")
-    size, index = -(-index_num // nshards), Term(b, x).apply(Position(index_num, wraps=False)).astype(x.dtype)
+    size, index = (
+        ceil_div(index_num, nshards),
+        Term(b, x).apply(Position(index_num, wraps=False)).astype(x.dtype),
+    )
     return (index % size).where((index // size).equals(shard_id), ignore_value).value

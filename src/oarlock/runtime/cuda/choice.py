@@ -12,33 +12,39 @@ from dataclasses import replace
 
 from oarlock.backends.cuda.contract import MULTIPROCESSORS, Call, Program
 from oarlock.compiler.cuda.nvrtc import cached_for_gpu
-from oarlock.core.errors import OarlockError, quoted
+from oarlock.core.allocator import default_allocator
+from oarlock.core.errors import OarlockError, one_of
 from oarlock.core.symbolic import evaluate
 from oarlock.runtime.cuda.launcher import Launcher, Size
 from oarlock.runtime.cuda.trial import Trial, trial_bytes
+from oarlock.runtime.cuda.vendor.binding import Binding
 from oarlock.runtime.cuda.vendor.libraries import installed, library_for, loaded
 
 _MODES = ("fastest", "generated", "libraries")
 _LARGEST_TRIAL = 1 << 29  # bytes of one tensor; a trial holds two
 Verdicts = Sequence[tuple[int, bool]]  # an amount of work, and whether the library won at it
+Contests = dict[Call, tuple[Program, Call]]  # for each kind of call, one to time
 
 
 class Choice:
     """The verdicts are cached, so that a model runs the same kernels in every process."""
 
     def __init__(self, launcher: Launcher, programs: Iterable[Program]) -> None:
-        self._launcher, self._mode = launcher, os.environ.get("OARLOCK_GPU_KERNELS") or _MODES[0]
-        if self._mode not in _MODES:
-            raise OarlockError(
-                f"OARLOCK_GPU_KERNELS is {quoted(self._mode)}, but must be one of {', '.join(_MODES)}"
-            )
+        self._launcher = launcher
+        self._mode = one_of(
+            "value of OARLOCK_GPU_KERNELS", os.environ.get("OARLOCK_GPU_KERNELS") or _MODES[0], _MODES
+        )
         self._verdicts: dict[Call, Verdicts] = {}
-        contests = {_kind(call): (program, call) for program in programs for call in program.products}
-        wanted = dict.fromkeys(library_for(call.product) for call in contests if call.product)
-        if self._mode == "libraries":
-            list(map(loaded, wanted))
-        elif self._mode == "fastest" and (versions := installed(wanted)):
-            self._decide(contests, versions)
+        contests: dict[type[Binding], Contests] = {}
+        for program in programs:
+            for call in program.products:
+                assert call.product is not None
+                contests.setdefault(library_for(call.product), {})[_kind(call)] = program, call
+        for library, its_contests in contests.items():
+            if self._mode == "libraries":
+                loaded(library)
+            elif self._mode == "fastest" and (version := installed([library])):
+                self._decide(its_contests, version)
 
     def favours_library(self, call: Call, size: Size) -> bool:
         """The verdict at the nearest amount of work holds."""
@@ -47,21 +53,25 @@ class Choice:
         verdicts = self._verdicts.get(_kind(call)) or [(work, self._mode == "libraries")]
         return min(verdicts, key=lambda verdict: abs(math.log(verdict[0] / work)))[1]
 
-    def _decide(self, contests: Mapping[Call, tuple[Program, Call]], versions: Mapping[str, int]) -> None:
+    def _decide(self, contests: Contests, version: Mapping[str, int]) -> None:
         def measure() -> dict[str, bytes]:
-            return {"verdicts": json.dumps([self._hold(*contest) for contest in contests.values()]).encode()}
+            try:
+                return {"verdicts": json.dumps([self._hold(*each) for each in contests.values()]).encode()}
+            finally:  # the trials may have needed more memory than the model ever will
+                default_allocator(device.place).trim()
+                device.trim()
 
         device = self._launcher.device
         questions = [(kind, program.typical_sizes) for kind, (program, _) in contests.items()]
-        key = questions, device.name, device.multiprocessors, versions
+        key = questions, device.name, device.multiprocessors, version
         try:
             answers = json.loads(bytes(cached_for_gpu(key, device.capability, measure)["verdicts"]))
-        except OarlockError as error:  # as when memory is short; the next load tries again
+        except OarlockError as error:  # it may pass, as a lack of memory does, so the next load tries again
             warnings.warn(
-                f"Oarlock uses only its own kernels, since it could not time NVIDIA's: {error}", stacklevel=1
+                f"Oarlock uses its own kernels, since it could not time NVIDIA's: {error}", stacklevel=1
             )
         else:
-            self._verdicts = dict(zip(contests, answers, strict=True))
+            self._verdicts.update(zip(contests, answers, strict=True))
 
     def _hold(self, program: Program, call: Call) -> Verdicts:
         assert call.product is not None

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.backends.cuda.contract import Call, Variant
 from oarlock.compiler.cuda.faults import Faults
-from oarlock.core.errors import OarlockError
 from oarlock.core.symbolic import Dim
 from oarlock.core.tensor import tensor
 from oarlock.devices.cuda import CudaDevice
@@ -39,14 +37,11 @@ class Launcher:
         return self._launches(variant, size, addresses)
 
     def by_library(self, call: Call, size: Size, addresses: Sequence[int]) -> list[Step]:
-        """Empty if the library cannot do it."""
+        """Empty if the library has no kernel for it."""
         assert call.product is not None
         try:
             recording = record(self.device, Request(call.product, size, addresses))
         except Declined:
-            return []
-        except OarlockError as error:
-            warnings.warn(f"Oarlock uses a kernel of its own instead of NVIDIA's: {error}", stacklevel=1)
             return []
         return [recording, *(self._launches(call.finish, size, addresses) if call.finish else [])]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 
@@ -15,7 +16,7 @@ from oarlock.backends.cuda import contract
 from oarlock.backends.cuda.contract import MAX_ELEMENTS, MULTIPROCESSORS, Action, Call, Pointer, Program
 from oarlock.core.device import Direction, copy_memory
 from oarlock.core.errors import OarlockError, ShapeError
-from oarlock.core.symbolic import Dim, evaluate
+from oarlock.core.symbolic import Dim, evaluate, round_up
 from oarlock.core.tensor import Tensor, as_tensor, empty
 from oarlock.devices.cuda_launch import KernelGraph, Step
 from oarlock.runtime.cuda.choice import Choice
@@ -48,7 +49,7 @@ class _Layout:
             start = self.offsets[number] = max((ends[other] for other in below), default=0)
             # Never empty, since a failed check of an index reads the first element.
             nbytes = max(self.size(program.buffer_bytes[number]), 1)
-            ends[number] = start + nbytes + -nbytes % _ALIGNMENT
+            ends[number] = start + round_up(nbytes, _ALIGNMENT)
         self.nbytes: int = max(ends.values(), default=0)
         self.graphs: dict[contract.Sequence, KernelGraph | None] = {}
 
@@ -139,9 +140,14 @@ class Runner:
 
     def _steps(self, call: Call, layout: _Layout) -> list[Step]:
         addresses = [self._address(pointer, layout) for pointer in call.pointers]
-        is_for_library = self._choice.favours_library(call, layout.size)
-        steps = self._launcher.by_library(call, layout.size, addresses) if is_for_library else []
-        return steps or self._launcher.generated(call, layout.size, addresses)
+        try:
+            if self._choice.favours_library(call, layout.size) and (
+                steps := self._launcher.by_library(call, layout.size, addresses)
+            ):
+                return steps
+        except OarlockError as error:
+            warnings.warn(f"Oarlock uses a kernel of its own instead of NVIDIA's: {error}", stacklevel=1)
+        return self._launcher.generated(call, layout.size, addresses)
 
     def _address(self, pointer: Pointer, layout: _Layout) -> int:
         if pointer.buffer is None:

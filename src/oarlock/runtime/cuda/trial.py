@@ -10,7 +10,6 @@ import numpy as np
 from oarlock.backends.cuda.contract import Call, Program
 from oarlock.core.device import Direction
 from oarlock.core.dtypes import Array
-from oarlock.core.symbolic import total
 from oarlock.core.tensor import Tensor, empty
 from oarlock.devices.cuda import STREAM, CudaDevice
 from oarlock.devices.cuda_launch import KernelGraph, Step
@@ -35,6 +34,7 @@ class Trial:
         addresses = [
             s.data_ptr + size(pointer.offset) for s, pointer in zip(starts, call.pointers, strict=True)
         ]
+        self._has_finish = call.finish is not None
         self._result = addresses[call.product.result.pointer]
         self._generated = launcher.generated(call, size, addresses)
         self._library = launcher.by_library(call, size, addresses)
@@ -49,6 +49,8 @@ class Trial:
     def agrees(self) -> bool:
         """The tolerance for float32 is one that TF32 does not meet."""
         ours, theirs = self._ends_of_result(self._generated), self._ends_of_result(self._library)
+        if not self._has_finish and (np.isnan(theirs) & ~np.isnan(ours)).any():
+            return False
         is_written = ~(np.isnan(ours) & np.isnan(theirs))
         tolerance = 1e-4 if self._product.precision == "float32" else 3e-2
         typical = np.quantile(abs(ours[np.isfinite(ours) & (ours != 0)]).tolist() or [1.0], 0.9)
@@ -67,13 +69,11 @@ class Trial:
 
     def _ends_of_result(self, steps: Sequence[Step]) -> Array:
         """It starts as NaN, so what is left out shows, and so does reading it."""
-        device, result = self._device, self._product.result
+        device = self._device
         with device.current():
             device.call("cuMemsetD8Async", self._output.data_ptr, 0xFF, self._output.nbytes, STREAM)
         KernelGraph(device, steps).launch()
-        span = 1 + self._size(
-            total((n - 1) * step for n, step in zip(result.shape, result.strides, strict=True))
-        )
+        span = self._size(self._product.result.span)
         ends = np.empty((2, min(span, _COMPARED_VALUES)), np.float32)
         for end, first in zip(ends, (0, span - ends.shape[1]), strict=True):
             device.copy(end.ctypes.data, self._result + 4 * first, end.nbytes, Direction.TO_HOST)
