@@ -25,6 +25,7 @@ from support.networks import W, assert_close, graph_of, inputs_for, run_graph
 import oarlock as ol
 from oarlock.backends.cuda import product, typical
 from oarlock.backends.cuda.tiles import Tile
+from oarlock.cli import doctor
 from oarlock.core.device import get_device
 from oarlock.core.symbolic import symbol
 from oarlock.devices.cuda_launch import Recording
@@ -278,6 +279,12 @@ def test_another_thread_may_synchronise_while_products_are_recorded(gpu, forced)
         done.set()
         other.join()
     assert errors == []
+
+
+def test_doctor_names_both(gpu):
+    finding = doctor._gpu()
+    assert (finding.status, finding.remedy) == ("ok", None)
+    assert "cuBLASLt" in finding.detail and "cuDNN" in finding.detail
 
 
 def test_an_unknown_choice_is_refused(gpu, monkeypatch):

@@ -45,6 +45,16 @@ def test_resampling_is_opencvs(key, has_compiler, monkeypatch):
     np.testing.assert_allclose(found.astype(int), RECORD[key], atol=method not in ("nearest", "linear"))
 
 
+@pytest.mark.parametrize("elements", [1, 1000])
+@pytest.mark.parametrize("key", [key for key in RECORD if key.startswith("linear")])
+def test_bands_of_a_large_picture_leave_no_seam(key, elements, monkeypatch):
+    without_a_compiler(monkeypatch)
+    monkeypatch.setattr("oarlock.pictures.resize._BAND_ELEMENTS", elements)
+    _, width, height = key.split()
+    found = Resampler()(PLANES, int(width), int(height)).transpose(1, 2, 0)
+    np.testing.assert_array_equal(found, RECORD[key], strict=True)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_resampling_in_c_and_on_numpy_agree_at_any_size_and_strides(method, monkeypatch):
     random, cases = np.random.default_rng(0), []

@@ -25,8 +25,8 @@ def quoted(text: object, limit: int = 200) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
+def listing(names: Sequence[str], most: int | None = None) -> str:
+    more = f" and {len(names) - most} more" if most and len(names) > most else ""
     return ", ".join(map(quoted, names[:most])) + more or "nothing"
 
 

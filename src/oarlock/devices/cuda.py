@@ -80,8 +80,12 @@ class CudaDevice(Device):
     def copy(self, target: int, source: int, nbytes: int, direction: Direction) -> None:
         with self.current():
             self.call(_COPIES[direction], target, source, nbytes, STREAM)
-        if direction is not Direction.ON_DEVICE:
-            self.wait()
+            if direction is not Direction.ON_DEVICE:
+                self.call("cuStreamSynchronize", STREAM)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        with self.current():
+            self.call("cuMemsetD8Async", address, byte, nbytes, STREAM)
 
     def synchronize(self) -> None:
         with self.current(), self.capture_lock:

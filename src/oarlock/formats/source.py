@@ -23,6 +23,7 @@ _PROGRAM_SUFFIXES = (".json", ".pdmodel")  # where both were exported, Paddle 3 
 _OLD_PROGRAM_NAMES = ("__model__", "model")
 _OLD_PARAMS_NAMES = ("__params__", "params")
 _EXPECTED = "expected PREFIX.json, PREFIX.pdmodel or __model__"
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _find_program(path: Path) -> tuple[Folder, str]:
         if name := _program_with_prefix(folder, path.name):
             return folder, name
         if names := _programs(folder):
-            hint = f"; its folder holds {listing(names)}"
+            hint = f"; its folder holds {listing(names, _MOST_LISTED)}"
     raise OarlockError(f"{shown(path)} does not exist, as a folder, a file or a model's prefix{hint}")
 
 
@@ -176,7 +177,9 @@ def _only_model(folder: Folder) -> tuple[Folder, str]:
         if len(found) == 1:
             return next(iter(found.values()))
         if found:
-            raise OarlockError(f"{folder.name} holds several models; name one of {listing(list(found))}")
+            raise OarlockError(
+                f"{folder.name} holds several models; name one of {listing(list(found), _MOST_LISTED)}"
+            )
         below = [
             (f"{prefix}{name}/", inner, name) for prefix, inner in level.items() for name in inner.folders
         ]
@@ -188,13 +191,13 @@ def _only_model(folder: Folder) -> tuple[Folder, str]:
     names = sorted(folder.files)
     if archives := [name for name in names if name.endswith((".tar", ".tar.gz", ".tgz", ".zip", ".xz"))]:
         raise OarlockError(
-            f"{folder.name} holds no model, only the packed archive {listing(archives)}: unpack it"
+            f"{folder.name} holds no model, only the packed archive {listing(archives, _MOST_LISTED)}: unpack it"
         )
     if packages := [name for name in names if name.lower().endswith(package.SUFFIX)]:
         raise OarlockError(
-            f"{folder.name} holds no model, only the package {listing(packages)}: name the file"
+            f"{folder.name} holds no model, only the package {listing(packages, _MOST_LISTED)}: name the file"
         )
-    held = f"it holds {listing(names)}" if names else "it holds no files"
+    held = f"it holds {listing(names, _MOST_LISTED)}" if names else "it holds no files"
     raise OarlockError(f"{folder.name} holds no Paddle inference model: {_EXPECTED}, but {held}")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.compiler.library import Context
 from oarlock.core.tensor import tensor
-from oarlock.devices.cuda import STREAM, CudaDevice
+from oarlock.devices.cuda import CudaDevice
 
 
 class Faults:
@@ -20,8 +20,7 @@ class Faults:
         self.address = self._record.data_ptr
 
     def clear(self) -> None:
-        with self._device.current():
-            self._device.call("cuMemsetD8Async", self.address, 0, self._record.nbytes, STREAM)
+        self._device.fill(self.address, 0, self._record.nbytes)
 
     def check(self) -> None:
         """Waits for the kernels, and raises what one of them reported."""

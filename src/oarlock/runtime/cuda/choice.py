@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from oarlock.backends.cuda.contract import MULTIPROCESSORS, Call, Program
+from oarlock.backends.cuda.contract import Call, Program
 from oarlock.compiler.cuda.nvrtc import cached_for_gpu
 from oarlock.core.allocator import default_allocator
 from oarlock.core.errors import OarlockError, one_of
@@ -76,9 +76,8 @@ class Choice:
     def _hold(self, program: Program, call: Call) -> Verdicts:
         assert call.product is not None
         verdicts: dict[int, bool] = {}
-        machine = {str(MULTIPROCESSORS.name): self._launcher.device.multiprocessors}
         for sizes in program.typical_sizes:
-            size = functools.partial(evaluate, values={**sizes, **machine})
+            size = functools.partial(evaluate, values=sizes | self._launcher.machine)
             work = _work(call, size)
             if work <= 0 or work in verdicts or trial_bytes(program, call, size) > _LARGEST_TRIAL:
                 continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock.backends.cuda.contract import Call, Variant
+from oarlock.backends.cuda.contract import MULTIPROCESSORS, Call, Variant
 from oarlock.compiler.cuda.faults import Faults
 from oarlock.core.symbolic import Dim
 from oarlock.core.tensor import tensor
@@ -30,6 +30,7 @@ class Launcher:
         cubins = {part: Cubin(device, bytes(parts[part])) for part in dict.fromkeys(homes.values())}
         self._cubins = {name: cubins[part] for name, part in homes.items()}
         self.device, self.faults = device, Faults(device, faults)
+        self.machine = {str(MULTIPROCESSORS.name): device.multiprocessors}  # symbols that no input binds
         self.weights = tensor(parts["weights"], device.place)
 
     def generated(self, call: Call, size: Size, addresses: Sequence[int]) -> list[Step]:

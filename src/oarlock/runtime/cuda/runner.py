@@ -13,7 +13,7 @@ import numpy as np
 
 from oarlock.backends.contract import LARGEST_SYMBOL
 from oarlock.backends.cuda import contract
-from oarlock.backends.cuda.contract import MAX_ELEMENTS, MULTIPROCESSORS, Action, Call, Pointer, Program
+from oarlock.backends.cuda.contract import MAX_ELEMENTS, Action, Call, Pointer, Program
 from oarlock.core.device import Direction, copy_memory
 from oarlock.core.errors import OarlockError, ShapeError
 from oarlock.core.symbolic import Dim, evaluate, round_up
@@ -88,8 +88,8 @@ class Runner:
             self._layouts.setdefault(op.entry, OrderedDict()),
         )
         if key not in known:
-            machine = {str(MULTIPROCESSORS.name): self._device.multiprocessors}
-            known[key] = _Layout(op, program, dict(zip(op.symbols_taken, key, strict=True)) | machine)
+            taken = dict(zip(op.symbols_taken, key, strict=True))
+            known[key] = _Layout(op, program, taken | self._launcher.machine)
             if len(known) > MOST_SHAPES:
                 known.popitem(last=False)
         known.move_to_end(key)

@@ -11,7 +11,7 @@ from oarlock.backends.cuda.contract import Call, Program
 from oarlock.core.device import Direction
 from oarlock.core.dtypes import Array
 from oarlock.core.tensor import Tensor, empty
-from oarlock.devices.cuda import STREAM, CudaDevice
+from oarlock.devices.cuda import CudaDevice
 from oarlock.devices.cuda_launch import KernelGraph, Step
 from oarlock.runtime.cuda.launcher import Launcher, Size
 
@@ -70,8 +70,7 @@ class Trial:
     def _ends_of_result(self, steps: Sequence[Step]) -> Array:
         """It starts as NaN, so what is left out shows, and so does reading it."""
         device = self._device
-        with device.current():
-            device.call("cuMemsetD8Async", self._output.data_ptr, 0xFF, self._output.nbytes, STREAM)
+        device.fill(self._output.data_ptr, 0xFF, self._output.nbytes)
         KernelGraph(device, steps).launch()
         span = self._size(self._product.result.span)
         ends = np.empty((2, min(span, _COMPARED_VALUES)), np.float32)
